@@ -1,0 +1,2 @@
+add_executable(sweep_plans sweep_plans.cpp)
+target_link_libraries(sweep_plans PRIVATE onchip_test_support)

@@ -1,0 +1,52 @@
+# Everything below the C API. The layouts and planners need no CUDA, so they are always built.
+add_library(onchip_internal STATIC
+  core/dtype.cpp
+  core/host_buffer.cpp
+  core/parallel.cpp
+  core/plain_weight.cpp
+  core/tensor.cpp
+  cuda/layout/pack.cpp
+  cuda/layout/runs.cpp
+  cuda/plan/cost_model.cpp
+  cuda/plan/linear_plan.cpp
+  cuda/plan/planner.cpp
+  formats/awq.cpp
+  formats/gptq.cpp
+  formats/group_tables.cpp
+  formats/grouping.cpp
+  formats/quantize.cpp
+  ops/backends.cpp
+  ops/linear.cpp
+  ops/weight.cpp
+  reference/backend.cpp
+  reference/reference.cpp)
+target_include_directories(onchip_internal PUBLIC . ../include)
+target_link_libraries(onchip_internal PUBLIC Threads::Threads)
+
+if(ONCHIP_WITH_CUDA)
+  target_sources(onchip_internal PRIVATE
+    cuda/backend.cpp
+    cuda/linear/kernels_bfloat16.cu
+    cuda/linear/kernels_float16.cu
+    cuda/linear/linear.cpp
+    cuda/runtime/device.cpp
+    cuda/runtime/launch.cu)
+  target_compile_definitions(onchip_internal PUBLIC ONCHIP_WITH_CUDA)
+  # The static runtime looks for the driver only when a GPU is asked for.
+  target_link_libraries(onchip_internal PUBLIC CUDA::cudart_static)
+endif()
+
+add_library(onchip_c_api OBJECT c_api/onchip.cpp)
+target_compile_definitions(onchip_c_api PRIVATE ONCHIP_VERSION="${PROJECT_VERSION}")
+target_link_libraries(onchip_c_api PUBLIC onchip_internal)
+# Our copy of the CUDA runtime must not stand in for another library's.
+target_link_options(onchip_c_api INTERFACE LINKER:--exclude-libs,ALL)
+
+if(NOT SKBUILD)
+  add_library(onchip SHARED)
+  add_library(onchip::onchip ALIAS onchip)
+  target_link_libraries(onchip PRIVATE onchip_c_api)
+  target_include_directories(onchip INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+  set_target_properties(onchip PROPERTIES VERSION ${PROJECT_VERSION}
+                                          SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+endif()

@@ -1,0 +1,14 @@
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module
+             OPTIONAL_COMPONENTS Development.SABIModule)
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARIABLE nanobind_ROOT
+                OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+find_package(nanobind CONFIG REQUIRED)
+
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS module.cpp)
+target_link_libraries(_core PRIVATE onchip_c_api)
+if(SKBUILD)
+  install(TARGETS _core LIBRARY DESTINATION onchip)
+else()
+  # Beside the sources, so that the tests import the package in place.
+  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/onchip)
+endif()

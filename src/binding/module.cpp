@@ -1,0 +1,174 @@
+// The C API for Python. Arrays arrive as tuples of address, sizes and strides, so the module links
+// to no array library and one wheel serves every version of NumPy and PyTorch.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "onchip/onchip.h"
+
+namespace nb = nanobind;
+
+namespace {
+
+void* address_of(uintptr_t address) { return std::bit_cast<void*>(address); }
+
+// -1 is the CPU, as torch.Tensor.get_device() has it.
+onchip_device device_of(int index) {
+  return index < 0 ? onchip_device{ONCHIP_CPU, 0} : onchip_device{ONCHIP_CUDA, index};
+}
+
+// (address, dtype, device, shape, strides), or None.
+class View {
+ public:
+  explicit View(nb::handle object) : present_(!object.is_none()) {
+    if (!present_) return;
+    const auto fields = nb::cast<nb::tuple>(object);
+    const auto shape = nb::cast<nb::tuple>(fields[3]);
+    const auto strides = nb::cast<nb::tuple>(fields[4]);
+    tensor_.data = address_of(nb::cast<uintptr_t>(fields[0]));
+    tensor_.dtype = nb::cast<int32_t>(fields[1]);
+    tensor_.device = device_of(nb::cast<int>(fields[2]));
+    tensor_.ndim = static_cast<int32_t>(shape.size());
+    for (int dim = 0; dim < std::min(tensor_.ndim, ONCHIP_MAX_DIMS); ++dim) {
+      tensor_.shape[dim] = nb::cast<int64_t>(shape[dim]);
+      tensor_.strides[dim] = nb::cast<int64_t>(strides[dim]);
+    }
+  }
+
+  [[nodiscard]] const onchip_tensor* get() const { return present_ ? &tensor_ : nullptr; }
+
+ private:
+  bool present_;
+  onchip_tensor tensor_{};
+};
+
+PyObject* exception_for(onchip_status status) {
+  switch (status) {
+    case ONCHIP_INVALID_VALUE:
+      return PyExc_ValueError;
+    case ONCHIP_INVALID_TYPE:
+      return PyExc_TypeError;
+    case ONCHIP_OUT_OF_MEMORY:
+      return PyExc_MemoryError;
+    default:
+      return PyExc_RuntimeError;
+  }
+}
+
+// Calls the C API without the GIL, and raises what it reports.
+template <class Function, class... Arguments>
+void call(Function function, Arguments... arguments) {
+  const onchip_status status = [&] {
+    const nb::gil_scoped_release release;
+    return function(arguments...);
+  }();
+  if (status == ONCHIP_OK) return;
+  PyErr_SetString(exception_for(status), onchip_last_error());
+  throw nb::python_error();
+}
+
+struct Plain {
+  std::shared_ptr<onchip_plain> handle;
+};
+
+template <class Function, class... Arguments>
+Plain make_plain(Function function, Arguments... arguments) {
+  onchip_plain* plain = nullptr;
+  call(function, arguments..., &plain);
+  return {{plain, onchip_plain_free}};
+}
+
+void bind_plain(nb::module_& module) {
+  nb::class_<Plain>(module, "Plain")
+      .def_prop_ro("warning",
+                   [](const Plain& plain) -> std::optional<std::string> {
+                     const char* warning = onchip_plain_warning(plain.handle.get());
+                     return warning != nullptr ? std::optional<std::string>(warning) : std::nullopt;
+                   })
+      .def("dequantize",
+           [](const Plain& plain, nb::handle out) {
+             call(onchip_plain_dequantize, plain.handle.get(), View(out).get());
+           })
+      .def("describe", [](const Plain& plain, int device) {
+        onchip_weight w{};
+        call(onchip_weight_describe, plain.handle.get(), device_of(device), &w);
+        return w;
+      });
+  module.def(
+      "from_gptq",
+      [](nb::handle qweight, nb::handle qzeros, nb::handle scales, nb::handle g_idx,
+         int64_t group_size, int32_t version) {
+        return make_plain(onchip_plain_from_gptq, View(qweight).get(), View(qzeros).get(),
+                          View(scales).get(), View(g_idx).get(), group_size, version);
+      },
+      nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
+  module.def("from_awq",
+             [](nb::handle qweight, nb::handle qzeros, nb::handle scales, int64_t group_size) {
+               return make_plain(onchip_plain_from_awq, View(qweight).get(), View(qzeros).get(),
+                                 View(scales).get(), group_size);
+             });
+  module.def("quantize", [](nb::handle dense, int64_t group_size, bool symmetric) {
+    return make_plain(onchip_plain_quantize, View(dense).get(), group_size, symmetric ? 1 : 0);
+  });
+}
+
+void bind_packed(nb::module_& module) {
+  nb::class_<onchip_weight>(module, "Packed")
+      .def_ro("n", &onchip_weight::n)
+      .def_ro("k", &onchip_weight::k)
+      .def_ro("num_bytes", &onchip_weight::num_bytes)
+      .def("at",
+           [](onchip_weight w, uintptr_t address) {
+             w.data = address_of(address);
+             w.settled = 0;
+             return w;
+           })
+      .def("pack",
+           [](onchip_weight& w, const Plain& plain, uintptr_t stream) {
+             call(onchip_weight_pack, plain.handle.get(), &w, address_of(stream));
+           })
+      .def("unpack",
+           [](const onchip_weight& w, uintptr_t stream) {
+             return make_plain(onchip_weight_unpack, &w, address_of(stream));
+           })
+      .def("copy", [](onchip_weight& w, const onchip_weight& from, uintptr_t stream) {
+        call(onchip_weight_copy, &from, &w, address_of(stream));
+      });
+}
+
+void linear(nb::handle x, const onchip_weight& w, nb::handle bias, nb::handle out, int32_t split_k,
+            bool batch_invariant, bool overlap, uintptr_t stream) {
+  const onchip_linear_options options{split_k, batch_invariant ? 1 : 0, overlap ? 0 : 1, {}};
+  call(onchip_linear, View(x).get(), &w, View(bias).get(), View(out).get(), &options,
+       address_of(stream));
+}
+
+void reference_linear(nb::handle x, const Plain& w, nb::handle bias, nb::handle out) {
+  call(onchip_reference_linear, View(x).get(), w.handle.get(), View(bias).get(), View(out).get());
+}
+
+std::string device_name(int device) {
+  std::array<char, 256> name{};
+  call(onchip_device_name, device_of(device), name.data(), name.size());
+  return name.data();
+}
+
+}  // namespace
+
+NB_MODULE(_core, module) {
+  module.attr("version") = onchip_version();
+  bind_plain(module);
+  bind_packed(module);
+  module.def("device_name", device_name);
+  module.def("linear", linear, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
+             nb::arg(), nb::arg(), nb::arg());
+  module.def("reference_linear", reference_linear, nb::arg(), nb::arg(), nb::arg().none(),
+             nb::arg());
+}

@@ -1,0 +1,80 @@
+// Between the C API's structs and the core's.
+#pragma once
+
+#include <algorithm>
+#include <optional>
+#include <string>
+
+#include "core/packed_weight.h"
+#include "core/tensor.h"
+#include "onchip/onchip.h"
+
+struct onchip_plain {
+  onchip::PlainWeight weight;
+  std::string warning;
+};
+
+namespace onchip::c_api {
+
+static_assert(ONCHIP_MAX_DIMS == kMaxRank);
+static_assert(ONCHIP_FAILED == static_cast<int>(StatusCode::kFailed));
+static_assert(ONCHIP_INT64 == static_cast<int>(DType::kInt64));
+static_assert(ONCHIP_CUDA == static_cast<int>(DeviceType::kCuda));
+
+inline Device from_c(onchip_device device) {
+  return {static_cast<DeviceType>(device.type), device.index};
+}
+
+inline Tensor from_c(const onchip_tensor& view) {
+  Tensor tensor;
+  tensor.data = view.data;
+  tensor.dtype = static_cast<DType>(view.dtype);
+  tensor.device = from_c(view.device);
+  tensor.shape.rank = view.ndim;
+  const int rank = std::clamp(view.ndim, 0, kMaxRank);
+  std::copy_n(view.shape, rank, tensor.shape.sizes.begin());
+  std::copy_n(view.strides, rank, tensor.strides.begin());
+  return tensor;
+}
+
+// A tensor that may be absent.
+class OptionalTensor {
+ public:
+  explicit OptionalTensor(const onchip_tensor* view) {
+    if (view != nullptr) tensor_ = from_c(*view);
+  }
+  [[nodiscard]] const Tensor* get() const { return tensor_ ? &*tensor_ : nullptr; }
+
+ private:
+  std::optional<Tensor> tensor_;
+};
+
+inline PackedWeight from_c(const onchip_weight& w) {
+  const auto& layout = w.layout;
+  return {.spec = {.n = w.n,
+                   .k = w.k,
+                   .num_groups = layout[0],
+                   .scale_dtype = static_cast<DType>(layout[1]),
+                   .shift = static_cast<Shift>(layout[2]),
+                   .permuted = layout[3] != 0},
+          .packing = {.run_length = layout[4], .num_slots = layout[5], .mapped = layout[6] != 0},
+          .device = from_c(w.device),
+          .data = w.data,
+          .num_bytes = w.num_bytes,
+          .settled = w.settled != 0};
+}
+
+inline onchip_weight to_c(const PackedWeight& w) {
+  const auto word = [](auto value) { return static_cast<int32_t>(value); };
+  return {.data = w.data,
+          .num_bytes = w.num_bytes,
+          .n = w.spec.n,
+          .k = w.spec.k,
+          .device = {word(w.device.type), w.device.index},
+          .settled = word(w.settled),
+          .layout = {word(w.spec.num_groups), word(w.spec.scale_dtype), word(w.spec.shift),
+                     word(w.spec.permuted), w.packing.run_length, w.packing.num_slots,
+                     word(w.packing.mapped)}};
+}
+
+}  // namespace onchip::c_api

@@ -1,0 +1,198 @@
+#include "onchip/onchip.h"
+
+#include <cstdio>
+#include <memory>
+#include <new>
+
+#include "c_api/convert.h"
+#include "formats/awq.h"
+#include "formats/gptq.h"
+#include "formats/quantize.h"
+#include "ops/backends.h"
+#include "ops/linear.h"
+#include "ops/weight.h"
+
+using namespace onchip;
+using c_api::from_c;
+
+namespace {
+
+thread_local std::string last_error;
+
+struct Required {
+  const char* name;
+  const void* pointer;
+};
+
+// The edge of the library: null pointers and exceptions become statuses here.
+template <class Call>
+onchip_status guarded(const char* op, std::initializer_list<Required> required, const Call& call) {
+  const Status status = [&] {
+    try {
+      for (const auto& [name, pointer] : required) {
+        if (pointer == nullptr) return invalid_value(op, ": ", name, " is null");
+      }
+      return call();
+    } catch (const std::bad_alloc&) {
+      return Status(StatusCode::kOutOfMemory, concat(op, ": out of host memory"));
+    } catch (const std::exception& error) {
+      return Status(StatusCode::kFailed, concat(op, ": ", error.what()));
+    }
+  }();
+  if (!status.is_ok()) last_error = status.message();
+  return static_cast<onchip_status>(status.code());
+}
+
+template <class Fill>
+Status make_plain(onchip_plain** plain, const Fill& fill) {
+  auto result = std::make_unique<onchip_plain>();
+  ONCHIP_TRY(fill(*result));
+  *plain = result.release();
+  return Status::ok();
+}
+
+template <class Change>
+Status change_weight(onchip_weight* w, const Change& change) {
+  PackedWeight weight = from_c(*w);
+  ONCHIP_TRY(change(weight));
+  *w = c_api::to_c(weight);
+  return Status::ok();
+}
+
+}  // namespace
+
+const char* onchip_version(void) { return ONCHIP_VERSION; }
+
+const char* onchip_last_error(void) { return last_error.c_str(); }
+
+onchip_status onchip_device_name(onchip_device device, char* name, size_t capacity) {
+  return guarded("device_name", {{"name", name}}, [&] {
+    std::string found;
+    ONCHIP_TRY(ops::probe_device(from_c(device), found));
+    std::snprintf(name, capacity, "%s", found.c_str());
+    return Status::ok();
+  });
+}
+
+onchip_tensor onchip_tensor_view(void* data, onchip_dtype dtype, onchip_device device, int32_t ndim,
+                                 const int64_t* shape) {
+  onchip_tensor view{data, device, dtype, ndim, {}, {}};
+  int64_t stride = 1;
+  for (int dim = std::min(ndim, ONCHIP_MAX_DIMS) - 1; dim >= 0; --dim) {
+    view.shape[dim] = shape[dim];
+    view.strides[dim] = stride;
+    stride *= shape[dim];
+  }
+  return view;
+}
+
+onchip_status onchip_plain_from_gptq(const onchip_tensor* qweight, const onchip_tensor* qzeros,
+                                     const onchip_tensor* scales, const onchip_tensor* g_idx,
+                                     int64_t group_size, int32_t version, onchip_plain** plain) {
+  return guarded(
+      "from_gptq", {{"qweight", qweight}, {"qzeros", qzeros}, {"scales", scales}, {"plain", plain}},
+      [&] {
+        const c_api::OptionalTensor index(g_idx);
+        const formats::GptqLayer layer{from_c(*qweight), from_c(*qzeros), from_c(*scales),
+                                       index.get(),      group_size,      version};
+        return make_plain(plain, [&](onchip_plain& result) {
+          return formats::from_gptq(layer, result.weight, result.warning);
+        });
+      });
+}
+
+onchip_status onchip_plain_from_awq(const onchip_tensor* qweight, const onchip_tensor* qzeros,
+                                    const onchip_tensor* scales, int64_t group_size,
+                                    onchip_plain** plain) {
+  return guarded(
+      "from_awq", {{"qweight", qweight}, {"qzeros", qzeros}, {"scales", scales}, {"plain", plain}},
+      [&] {
+        const formats::AwqLayer layer{from_c(*qweight), from_c(*qzeros), from_c(*scales),
+                                      group_size};
+        return make_plain(
+            plain, [&](onchip_plain& result) { return formats::from_awq(layer, result.weight); });
+      });
+}
+
+onchip_status onchip_plain_quantize(const onchip_tensor* dense, int64_t group_size,
+                                    int32_t symmetric, onchip_plain** plain) {
+  return guarded("quantize", {{"dense", dense}, {"plain", plain}}, [&] {
+    return make_plain(plain, [&](onchip_plain& result) {
+      return formats::quantize(from_c(*dense), group_size, symmetric != 0, result.weight);
+    });
+  });
+}
+
+const char* onchip_plain_warning(const onchip_plain* plain) {
+  return plain == nullptr || plain->warning.empty() ? nullptr : plain->warning.c_str();
+}
+
+onchip_status onchip_plain_dequantize(const onchip_plain* plain, const onchip_tensor* out) {
+  return guarded("dequantize", {{"plain", plain}, {"out", out}},
+                 [&] { return ops::dequantize(plain->weight, from_c(*out)); });
+}
+
+void onchip_plain_free(onchip_plain* plain) { delete plain; }
+
+onchip_status onchip_weight_describe(const onchip_plain* plain, onchip_device device,
+                                     onchip_weight* w) {
+  return guarded("describe", {{"plain", plain}, {"w", w}}, [&] {
+    PackedWeight weight;
+    ONCHIP_TRY(ops::describe_weight(plain->weight, from_c(device), weight));
+    *w = c_api::to_c(weight);
+    return Status::ok();
+  });
+}
+
+onchip_status onchip_weight_pack(const onchip_plain* plain, onchip_weight* w,
+                                 onchip_stream stream) {
+  return guarded("pack", {{"plain", plain}, {"w", w}}, [&] {
+    return change_weight(
+        w, [&](PackedWeight& weight) { return ops::pack_weight(plain->weight, weight, stream); });
+  });
+}
+
+onchip_status onchip_weight_unpack(const onchip_weight* w, onchip_stream stream,
+                                   onchip_plain** plain) {
+  return guarded("unpack", {{"w", w}, {"plain", plain}}, [&] {
+    return make_plain(plain, [&](onchip_plain& result) {
+      return ops::unpack_weight(from_c(*w), stream, result.weight);
+    });
+  });
+}
+
+onchip_status onchip_weight_copy(const onchip_weight* from, onchip_weight* to,
+                                 onchip_stream stream) {
+  return guarded("copy", {{"from", from}, {"to", to}}, [&] {
+    return change_weight(
+        to, [&](PackedWeight& target) { return ops::copy_weight(from_c(*from), target, stream); });
+  });
+}
+
+onchip_status onchip_weight_settle(onchip_weight* w, onchip_stream stream) {
+  return guarded("settle", {{"w", w}}, [&] {
+    return change_weight(w,
+                         [&](PackedWeight& weight) { return ops::settle_weight(weight, stream); });
+  });
+}
+
+onchip_status onchip_linear(const onchip_tensor* x, const onchip_weight* w,
+                            const onchip_tensor* bias, const onchip_tensor* out,
+                            const onchip_linear_options* options, onchip_stream stream) {
+  return guarded("linear", {{"x", x}, {"w", w}, {"out", out}}, [&] {
+    const onchip_linear_options given = options != nullptr ? *options : onchip_linear_options{};
+    return ops::linear(from_c(*x), from_c(*w), c_api::OptionalTensor(bias).get(), from_c(*out),
+                       {.split_k = given.split_k,
+                        .batch_invariant = given.batch_invariant != 0,
+                        .overlap = given.no_overlap == 0},
+                       stream);
+  });
+}
+
+onchip_status onchip_reference_linear(const onchip_tensor* x, const onchip_plain* w,
+                                      const onchip_tensor* bias, const onchip_tensor* out) {
+  return guarded("linear", {{"x", x}, {"w", w}, {"out", out}}, [&] {
+    return ops::reference_linear(from_c(*x), w->weight, c_api::OptionalTensor(bias).get(),
+                                 from_c(*out));
+  });
+}

@@ -1,0 +1,50 @@
+// What a back end provides. It trusts its arguments and reports only its own limits.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "core/packed_weight.h"
+#include "core/status.h"
+#include "core/tensor.h"
+
+namespace onchip {
+
+struct LinearOptions {
+  int split_k = 0;  // 0 leaves it to the planner
+  bool batch_invariant = false;
+  bool overlap = true;  // may start while the kernel ahead of it runs
+};
+
+// y = x * w^T + bias, with y not empty.
+struct LinearProblem {
+  Matrix x;
+  const PackedWeight& w;
+  std::optional<Matrix> bias;  // one row
+  Matrix y;
+  LinearOptions options;
+  Stream stream = nullptr;
+};
+
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Names the device, or says why it cannot be used.
+  virtual Status probe(Device device, std::string& name) const = 0;
+
+  // Sets w.packing and w.num_bytes for w.device.
+  virtual Status describe(const PlainWeight& plain, PackedWeight& w) const = 0;
+  virtual Status pack(const PlainWeight& plain, const PackedWeight& w, Stream stream) const = 0;
+  // The result may view w's buffer.
+  virtual Status unpack(const PackedWeight& w, Stream stream, PlainWeight& plain) const = 0;
+  // Both are on one device, in one layout.
+  virtual Status copy(const PackedWeight& from, const PackedWeight& to, Stream stream) const = 0;
+  // Work queued after this starts only when all work queued before it has ended.
+  virtual Status fence(Device device, Stream stream) const = 0;
+
+  virtual Status linear(const LinearProblem& problem) const = 0;
+};
+
+}  // namespace onchip

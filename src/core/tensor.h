@@ -1,0 +1,77 @@
+// A view of the caller's memory, and the checks that operations share.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <initializer_list>
+#include <ostream>
+
+#include "core/device.h"
+#include "core/dtype.h"
+#include "core/status.h"
+
+namespace onchip {
+
+inline constexpr int kMaxRank = 8;
+
+struct Shape {
+  int rank = 0;
+  std::array<int64_t, kMaxRank> sizes{};
+
+  Shape() = default;
+  Shape(std::initializer_list<int64_t> list);
+
+  int64_t operator[](int dim) const { return sizes[dim]; }
+  bool operator==(const Shape& other) const;
+  [[nodiscard]] bool empty() const;
+};
+
+std::ostream& operator<<(std::ostream& out, const Shape& shape);
+
+struct Tensor {
+  void* data = nullptr;
+  DType dtype = DType::kFloat32;
+  Device device;
+  Shape shape;
+  std::array<int64_t, kMaxRank> strides{};  // in elements
+
+  template <class T>
+  [[nodiscard]] T* as() const {
+    return static_cast<T*>(data);
+  }
+};
+
+// A contiguous tensor on the CPU.
+Tensor host_tensor(void* data, DType dtype, const Shape& shape);
+
+// A view of two dimensions, as back ends take it.
+struct Matrix {
+  void* data = nullptr;
+  DType dtype = DType::kFloat32;
+  int64_t rows = 0;
+  int64_t cols = 0;
+  int64_t row_stride = 0;
+  int64_t col_stride = 0;
+};
+
+// An argument, with the names that an error about it needs.
+struct Argument {
+  const char* op;
+  const char* name;
+  const Tensor& tensor;
+};
+
+std::ostream& operator<<(std::ostream& out, const Argument& argument);
+
+// It has one of `dtypes`, lies on `device`, and its pointer and sizes are usable.
+Status check_operand(const Argument& argument, std::initializer_list<DType> dtypes, Device device);
+// As above, and it is contiguous, on the CPU and of rank `rank`.
+Status check_host_array(const Argument& argument, std::initializer_list<DType> dtypes, int rank);
+// `meaning` says in symbols what the shape should be.
+Status check_shape(const Argument& argument, const Shape& expected, const char* meaning);
+// No two of its elements share an address.
+Status check_writable(const Argument& output);
+// Their address ranges do not meet.
+Status check_apart(const Argument& output, const Argument& input);
+
+}  // namespace onchip

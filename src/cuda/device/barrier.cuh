@@ -1,0 +1,45 @@
+// A barrier in shared memory that counts arrivals and copied bytes.
+#pragma once
+
+#include <cuda/ptx>
+
+#include <cstdint>
+
+#include "cuda/ptx/shared.cuh"
+
+namespace onchip::cuda {
+
+namespace isa = ::cuda::ptx;
+
+struct Barrier {
+  uint32_t address;
+
+  __device__ uint64_t* word() const { return ptx::shared_pointer<uint64_t>(address); }
+
+  __device__ void init(uint32_t num_arrivals) const { isa::mbarrier_init(word(), num_arrivals); }
+
+  __device__ void arrive() const { isa::mbarrier_arrive(word()); }
+
+  __device__ void arrive_expecting(uint32_t num_bytes) const {
+    isa::mbarrier_arrive_expect_tx(isa::sem_release, isa::scope_cta, isa::space_shared, word(),
+                                   num_bytes);
+  }
+
+  __device__ void wait(uint32_t parity) const {
+    while (!isa::mbarrier_try_wait_parity(word(), parity)) {
+    }
+  }
+
+  // Copies from global memory and counts the bytes here.
+  __device__ void copy(uint32_t to, const void* from, uint32_t num_bytes) const {
+    isa::cp_async_bulk(isa::space_cluster, isa::space_global, ptx::shared_pointer<char>(to), from,
+                       num_bytes, word());
+  }
+};
+
+// Makes this thread's init() calls visible to the copy engine and the cluster.
+__device__ inline void publish_barriers() {
+  isa::fence_mbarrier_init(isa::sem_release, isa::scope_cluster);
+}
+
+}  // namespace onchip::cuda

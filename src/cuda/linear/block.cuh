@@ -1,0 +1,64 @@
+// One block's share of the product, and the barriers that its stages share.
+#pragma once
+
+#include "cuda/device/barrier.cuh"
+#include "cuda/linear/params.h"
+#include "cuda/ptx/control.cuh"
+
+namespace onchip::cuda {
+
+// value / divisor, given 1 / divisor. Exact while both are far below 2^20.
+__device__ inline int quotient(int value, float reciprocal) {
+  return __float2int_rz((static_cast<float>(value) + 0.5F) * reciprocal);
+}
+
+struct Block {
+  uint32_t shared;
+  int warp;
+  int lane;
+  int rank;  // in the cluster
+  int first_tile;
+  Range owned_tiles;
+  Range units;
+  Range tokens;
+
+  __device__ explicit Block(const LinearParams& p)
+      : shared(ptx::shared_base()),
+        // The shuffle tells the compiler that the value is the same across the warp.
+        warp(__shfl_sync(~0U, threadIdx.x / kWarpSize, 0)),
+        lane(threadIdx.x % kWarpSize),
+        rank(isa::get_sreg_cluster_ctarank()),
+        first_tile(p.plan.first_loaded_tile(isa::get_sreg_clusterid_x())),
+        owned_tiles(p.plan.owned_tiles(isa::get_sreg_clusterid_x())),
+        units(p.plan.units_of(rank)) {
+    tokens.begin = blockIdx.y * p.plan.tokens;
+    tokens.size = min(p.plan.tokens, p.m - tokens.begin);
+  }
+
+  __device__ uint32_t ring() const { return shared + kBarrierBytes; }
+  __device__ Barrier weights_ready(int stage) const { return {shared + 8 * stage}; }
+  __device__ Barrier x_ready(int stage) const { return {shared + 8 * (kMaxStages + stage)}; }
+  __device__ Barrier stage_free(int stage) const { return {shared + 8 * (2 * kMaxStages + stage)}; }
+  __device__ Barrier inbox_full() const { return {shared + 8 * 3 * kMaxStages}; }
+};
+
+// A consumer warp's place in its block.
+struct Consumer {
+  int team;        // it takes the block's units team, team + teams, ...
+  int first_tile;  // among the block's
+
+  __device__ Consumer(const LinearParams& p, const Block& block)
+      : team(quotient(block.warp, p.per_team_warps)),
+        first_tile((block.warp - team * p.plan.team_warps) * p.plan.row_tiles) {}
+};
+
+__device__ inline int num_consumer_threads(const LinearParams& p) {
+  return p.plan.num_consumers * kWarpSize;
+}
+
+// Whether blocks write to each other before the loop's end, and so must first meet.
+__device__ inline bool cluster_meets_early(const LinearPlan& plan) {
+  return plan.cluster_size > 1 && (!plan.inbox_reuses || plan.x_path == XPath::kColumns);
+}
+
+}  // namespace onchip::cuda

@@ -1,0 +1,71 @@
+// y[m, n] = x[m, k] * dequantize(w[n, k])^T + bias, for up to 16 tokens to a block.
+//
+// Reading w sets the time, so every SM must stream an equal share of it and never pause. Clusters
+// split n; the blocks of a cluster split k, and so do the teams of warps within each block:
+//
+//   k:  |  rank 0: team 0, 1, 0, 1 ...  |  rank 1: team 0, 1, 0, 1 ...  |  ->  fp32 parts  ->  y
+//
+// A block takes half an SM. The other half belongs to the next kernel, which fills its ring while
+// this one ends; that hides the gap between two launches.
+#pragma once
+
+#include "cuda/linear/bias.cuh"
+#include "cuda/linear/multiply.cuh"
+#include "cuda/linear/reduce.cuh"
+#include "cuda/linear/ring.cuh"
+#include "cuda/linear/scatter.cuh"
+#include "cuda/linear/tile.cuh"
+
+namespace onchip::cuda {
+
+__device__ inline void init_barriers(const LinearParams& p, const Block& block) {
+  if (ptx::elect_one()) {
+    if (block.warp == p.plan.num_consumers) {
+      init_inbox(p, block);
+    } else {
+      init_ring(p, block);
+    }
+  }
+  publish_barriers();
+  __syncthreads();
+}
+
+// Returns once the preceding kernel has ended, with x on its way or in place.
+template <class Tile>
+__device__ void fetch_x(const LinearParams& p, const Block& block) {
+  // The inboxes exist before anyone sends to them. An exchange of x meets on its own.
+  if (cluster_meets_early(p.plan) && p.plan.x_path != XPath::kColumns) {
+    isa::barrier_cluster_arrive(isa::sem_relaxed);
+    isa::barrier_cluster_wait();
+  }
+  if constexpr (Tile::kStreamsX) {
+    start_streaming_x(p, block);
+  } else {
+    scatter_x<Tile::kTokenTiles>(p, block);
+  }
+  ptx::wait_for_preceding_kernel();
+}
+
+template <class Tile>
+__global__ void __launch_bounds__(Tile::kMaxThreads, 2)
+    w4a16_split_k(const __grid_constant__ LinearParams p) {
+  const Block block(p);
+  if (p.plan.release == Release::kAtStart) ptx::release_next_kernel();
+  if (!p.settled) ptx::wait_for_preceding_kernel();
+  init_barriers(p, block);
+  if (block.warp == p.plan.num_consumers) return produce<Tile::kStreamsX>(p, block);
+
+  const Consumer consumer(p, block);
+  const Bias<Tile> bias(p, block, consumer);
+  const Multiplier<Tile> multiplier(p, block, consumer);
+  Reducer<Tile> reducer(p, block, consumer);
+  fetch_x<Tile>(p, block);
+
+  typename Tile::Sums sums = {};
+  bias.start(sums);
+  multiplier.run(sums);
+  reducer.send(sums);
+  reducer.add_and_store();
+}
+
+}  // namespace onchip::cuda

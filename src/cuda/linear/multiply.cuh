@@ -1,0 +1,142 @@
+// The consumers' loop: weights are the MMA's A operand, so 8 tokens cost one MMA.
+#pragma once
+
+#include "cuda/device/dequantize.cuh"
+#include "cuda/linear/block.cuh"
+#include "cuda/ptx/mma.cuh"
+
+namespace onchip::cuda {
+
+// The scales of a quad's two rows. A branch on their type would split the unrolled loop.
+__device__ inline float2 load_scales(uint32_t address, const ScaleFormat& format) {
+  const uint32_t even = *ptx::shared_pointer<uint32_t>(address);
+  const uint32_t odd = *ptx::shared_pointer<uint32_t>(address + format.odd_offset);
+  return {format.is_half ? __low2float(reinterpret_cast<const __half2&>(even))
+                         : __uint_as_float(isa::prmt(even, 0U, format.even_selector)),
+          format.is_half ? __high2float(reinterpret_cast<const __half2&>(odd))
+                         : __uint_as_float(isa::prmt(odd, 0U, format.odd_selector))};
+}
+
+template <class Tile>
+class Multiplier {
+ public:
+  __device__ Multiplier(const LinearParams& p, const Block& block, const Consumer& consumer)
+      : p_(p),
+        block_(block),
+        columns_(!Tile::kStreamsX && (Tile::kTokenTiles > 1 || p.plan.x_path == XPath::kColumns)),
+        scales_(kCodeBytes + block.lane / 4 * 2 * p.scales.element_bytes),
+        end_(block.units.size - consumer.team),
+        codes_(4 * code_word(0, block.lane)) {
+    const LinearPlan& plan = p.plan;
+    for (int r = 0; r < Tile::kRowTiles; ++r) {
+      // A warp with a tile to spare repeats the last one; the result is dropped.
+      const int tile = min(consumer.first_tile + r, plan.block_tiles - 1);
+      records_[r] = block.ring() + (consumer.team * plan.block_tiles + tile) * p.record_bytes;
+    }
+    for (int t = 0; t < Tile::kTokenTiles; ++t) {
+      const int token = min(t * kTileTokens + block.lane % 8, block.tokens.size - 1);
+      x_[t] = block.shared + plan.x_offset + consumer.team * plan.x_unit_bytes +
+              (columns_ ? t * plan.x_pitch + block.lane * kSlotColumnBytes
+                        : token * plan.x_pitch + block.lane / 8 * 16);
+      ptx::compute_now(x_[t]);
+    }
+    ptx::compute_now(scales_, codes_);
+  }
+
+  __device__ void run(typename Tile::Sums& sums) const {
+    const LinearPlan& plan = p_.plan;
+    int stage = 0;
+    uint32_t parity = 0;
+#pragma unroll 1
+    for (int unit = 0; unit < end_; unit += plan.teams) {
+      const int stage_offset = stage * plan.stage_bytes;
+      block_.weights_ready(stage).wait(parity);
+      if constexpr (Tile::kStreamsX) block_.x_ready(stage).wait(parity);
+      const int x_offset = Tile::kStreamsX ? stage_offset : unit * plan.x_unit_bytes;
+#pragma unroll 1
+      for (int step = 0; step < kUnitSteps; step += Tile::kUnrolledSteps) {
+        multiply_steps(sums, step, stage_offset, x_offset);
+      }
+      __syncwarp();  // every lane has read the stage
+      if (ptx::elect_one()) block_.stage_free(stage).arrive();
+      if (++stage == plan.num_stages) {
+        stage = 0;
+        parity ^= 1;
+      }
+    }
+  }
+
+ private:
+  using Element = typename Tile::Element;
+  static constexpr int kStepBytes = kCodeBytes / kUnitSteps;
+
+  // The B fragments of two steps.
+  __device__ uint4 load_x(uint32_t unit, int step) const {
+    if (columns_) return ptx::load_matrices_transposed(unit + step * kStepSlots * kSlotColumnBytes);
+    return ptx::load_matrices(unit + step * kStepSlots * 2);
+  }
+
+  __device__ Dequantizer<Element> dequantizer_for(uint32_t record, int run) const {
+    if constexpr (!Tile::kHasZeros) return {};
+    return Dequantizer<Element>(*ptx::shared_pointer<uint8_t>(
+        record + p_.zeros_offset + run * kRunZeroBytes + block_.lane / 4));
+  }
+
+  __device__ void multiply_steps(typename Tile::Sums& sums, int first_step, int stage_offset,
+                                 int x_offset) const {
+    uint32_t words[Tile::kRowTiles][4];
+    uint4 x[Tile::kTokenTiles];
+    Dequantizer<Element> dequantizers[Tile::kRowTiles];
+    typename Tile::Sums run_sums;
+#pragma unroll
+    for (int step = 0; step < Tile::kUnrolledSteps; ++step) {
+      const int run = first_step / Tile::kRunSteps + step / Tile::kRunSteps;
+      if (step % 2 == 0) {
+        for (int t = 0; t < Tile::kTokenTiles; ++t)
+          x[t] = load_x(x_[t] + x_offset, first_step + step);
+      }
+#pragma unroll
+      for (int r = 0; r < Tile::kRowTiles; ++r) {
+        const uint32_t record = records_[r] + stage_offset;
+        if (step % 4 == 0) {
+          reinterpret_cast<uint4&>(words[r]) = *ptx::shared_pointer<uint4>(
+              record + codes_ + 4 * code_word(step, 0) + first_step * kStepBytes);
+        }
+        if (step % Tile::kRunSteps == 0) {
+          dequantizers[r] = dequantizer_for(record, run);
+          for (float4& sum : run_sums[r]) sum = {};
+        }
+        const uint4 weights = dequantizers[r].fragment(words[r][step % 4]);
+        for (int t = 0; t < Tile::kTokenTiles; ++t) {
+          ptx::mma<Element>(run_sums[r][t], weights, step % 2 == 0 ? x[t].x : x[t].z,
+                            step % 2 == 0 ? x[t].y : x[t].w);
+        }
+        if ((step + 1) % Tile::kRunSteps == 0) {
+          add_scaled(sums[r], run_sums[r],
+                     load_scales(record + scales_ + run * p_.scales.run_bytes, p_.scales));
+        }
+      }
+    }
+  }
+
+  __device__ static void add_scaled(float4 (&sums)[Tile::kTokenTiles],
+                                    const float4 (&run_sums)[Tile::kTokenTiles], float2 scales) {
+    for (int t = 0; t < Tile::kTokenTiles; ++t) {
+      sums[t].x += scales.x * run_sums[t].x;
+      sums[t].y += scales.x * run_sums[t].y;
+      sums[t].z += scales.y * run_sums[t].z;
+      sums[t].w += scales.y * run_sums[t].w;
+    }
+  }
+
+  const LinearParams& p_;
+  const Block& block_;
+  const bool columns_;
+  uint32_t scales_;                    // this quad's, in a record
+  int end_;                            // of the team's units
+  uint32_t codes_;                     // this lane's, in a record
+  uint32_t records_[Tile::kRowTiles];  // in stage 0
+  uint32_t x_[Tile::kTokenTiles];      // this lane's ldmatrix row
+};
+
+}  // namespace onchip::cuda

@@ -1,0 +1,172 @@
+// Adds the parts of k on the chip, in fp32 and in a fixed order, and writes y.
+//
+// The block's tiles are dealt out to the ranks of its cluster. Every warp sends its sums to the
+// inbox of each tile's rank, laid out as [tile][token tile][part][lane]; one warp there then adds
+// the parts of a fragment (one tile of rows and tokens) from first to last.
+#pragma once
+
+#include "cuda/device/dequantize.cuh"
+#include "cuda/linear/block.cuh"
+
+namespace onchip::cuda {
+
+__device__ inline void init_inbox(const LinearParams& p, const Block& block) {
+  const LinearPlan& plan = p.plan;
+  const int num_tiles =
+      quotient(plan.block_tiles - block.rank + plan.cluster_size - 1, p.per_cluster_size);
+  block.inbox_full().init(1);
+  block.inbox_full().arrive_expecting(num_tiles * plan.tile.token_tiles * plan.num_parts *
+                                      plan.fragment_bytes);
+}
+
+// Built before the preceding kernel ends: after the loop, each instruction delays the next kernel.
+template <class Tile>
+class Reducer {
+ public:
+  __device__ Reducer(const LinearParams& p, const Block& block, const Consumer& consumer)
+      : p_(p), block_(block) {
+    const LinearPlan& plan = p.plan;
+    const int part = block.rank * plan.teams + consumer.team;
+    for (int r = 0; r < Tile::kRowTiles; ++r) {
+      const int tile = consumer.first_tile + r;
+      const int index = quotient(tile, p.per_cluster_size);
+      const uint32_t address = inbox(index * Tile::kTokenTiles) + part * plan.fragment_bytes;
+      const bool sends = tile < plan.block_tiles && holds_tokens();
+      targets_[r] = sends ? ptx::in_block(address, tile - index * plan.cluster_size) : kNowhere;
+      ptx::compute_now(targets_[r]);
+    }
+    aim_at_first_fragment();
+  }
+
+  __device__ void send(const typename Tile::Sums& sums) const {
+    const bool clustered = p_.plan.cluster_size > 1;
+    if (p_.plan.inbox_reuses) {  // no warp still reads what the inbox lies over
+      if (clustered) {
+        isa::barrier_cluster_arrive(isa::sem_relaxed);
+        isa::barrier_cluster_wait();
+      } else {
+        ptx::sync_first(num_consumer_threads(p_));
+      }
+    }
+    if (clustered) {
+      for_each_target(sums, [&](uint32_t target, const float4& sum) {
+        // A cluster address has the block's rank in its top byte.
+        const Barrier full{__byte_perm(block_.inbox_full().address, target, 0x7210)};
+        isa::st_async(ptx::shared_pointer<float>(target), {sum.x, sum.y, sum.z, sum.w},
+                      full.word());
+      });
+      block_.inbox_full().wait(0);
+    } else {
+      for_each_target(sums, ptx::store_shared);
+      ptx::sync_first(num_consumer_threads(p_));  // the inbox is full
+    }
+  }
+
+  __device__ void add_and_store() {
+    const int row_step = num_adders() / Tile::kTokenTiles * p_.plan.cluster_size * kTileRows;
+#pragma unroll 1
+    while (row_ < num_rows_) {
+      if (row_ >= 0) store(add_parts());
+      row_ += row_step;
+      parts_ += num_adders() * p_.plan.num_parts * p_.plan.fragment_bytes;
+      y_ += row_step * p_.y.col_stride * p_.y.element_bytes;
+    }
+  }
+
+ private:
+  using F = Format<typename Tile::Element>;
+  static constexpr uint32_t kNowhere = 0;
+
+  // Warps that add. Each keeps to one tile of tokens.
+  __device__ int num_adders() const { return p_.plan.num_consumers & -Tile::kTokenTiles; }
+
+  __device__ bool holds_tokens() const { return block_.lane % 4 < p_.plan.quad_lanes; }
+
+  __device__ uint32_t inbox(int fragment) const {
+    const LinearPlan& plan = p_.plan;
+    return block_.shared + plan.inbox_offset + fragment * plan.num_parts * plan.fragment_bytes +
+           (block_.lane / 4 * plan.quad_lanes + block_.lane % 4) * sizeof(float4);
+  }
+
+  template <class Send>
+  __device__ void for_each_target(const typename Tile::Sums& sums, Send send) const {
+    const int token_tile_bytes = p_.plan.num_parts * p_.plan.fragment_bytes;
+#pragma unroll
+    for (int r = 0; r < Tile::kRowTiles; ++r) {
+      if (targets_[r] == kNowhere) continue;
+      for (int t = 0; t < Tile::kTokenTiles; ++t)
+        send(targets_[r] + t * token_tile_bytes, sums[r][t]);
+    }
+  }
+
+  __device__ void aim_at_first_fragment() {
+    const unsigned fragment = block_.warp;
+    const int tile =
+        block_.first_tile + fragment / Tile::kTokenTiles * p_.plan.cluster_size + block_.rank;
+    const int row = tile * kTileRows + block_.lane / 4 * 2;
+    const int token = fragment % Tile::kTokenTiles * kTileTokens + block_.lane % 4 * 2;
+    const int first_owned = block_.owned_tiles.begin * kTileRows;
+    const bool adds = block_.warp < num_adders() && token < block_.tokens.size;
+    parts_ = inbox(fragment);
+    y_ = p_.y.data + ((block_.tokens.begin + token) * p_.y.row_stride + row * p_.y.col_stride) *
+                         p_.y.element_bytes;
+    row_ = adds ? row - first_owned : kMaxWeightDim;
+    num_rows_ = min(block_.owned_tiles.size * kTileRows, p_.n - first_owned);
+    has_second_token_ = token + 1 < block_.tokens.size;
+    ptx::compute_now(parts_, y_, row_, num_rows_, has_second_token_);
+  }
+
+  __device__ float4 add_parts() const {
+    constexpr int kBatch = 4;  // loads in flight
+    uint32_t address = parts_;
+    float4 sum = {};
+#pragma unroll 1
+    for (int left = p_.plan.num_parts; left > 0; left -= kBatch) {
+      float4 parts[kBatch] = {};
+      for (int i = 0; i < kBatch; ++i, address += p_.plan.fragment_bytes) {
+        if (i < left) parts[i] = *ptx::shared_pointer<float4>(address);
+      }
+      for (const float4& part : parts) {
+        sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
+      }
+    }
+    return {F::kGain * sum.x, F::kGain * sum.y, F::kGain * sum.z, F::kGain * sum.w};
+  }
+
+  __device__ void store(float4 sum) const {
+    if (p_.y.in_pairs) {
+      auto* pairs = reinterpret_cast<typename F::Pair*>(y_);
+      pairs[0] = F::round(sum.x, sum.z);
+      if (has_second_token_) pairs[p_.y.row_stride >> 1] = F::round(sum.y, sum.w);
+    } else if (p_.y.dtype == DType::kFloat32) {
+      store_each<float>(sum);
+    } else {
+      store_each<typename Tile::Element>(sum);
+    }
+  }
+
+  template <class T>
+  __device__ void store_each(float4 sum) const {
+    const bool has_odd_row = row_ + 1 < num_rows_;
+    T* y = reinterpret_cast<T*>(y_);
+    y[0] = T(sum.x);
+    if (has_odd_row) y[p_.y.col_stride] = T(sum.z);
+    if (!has_second_token_) return;
+    y += p_.y.row_stride;
+    y[0] = T(sum.y);
+    if (has_odd_row) y[p_.y.col_stride] = T(sum.w);
+  }
+
+  const LinearParams& p_;
+  const Block& block_;
+  uint32_t targets_[Tile::kRowTiles];
+
+  // This thread's share of its warp's next fragment: two rows for one or two tokens.
+  uint32_t parts_;
+  char* y_;
+  int row_;  // among the num_rows_ that the cluster owns; a neighbour's lie outside them
+  int num_rows_;
+  int has_second_token_;
+};
+
+}  // namespace onchip::cuda

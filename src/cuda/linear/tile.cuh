@@ -1,0 +1,24 @@
+// Everything about the kernel that is fixed at compile time.
+#pragma once
+
+#include "cuda/plan/linear_plan.h"
+
+namespace onchip::cuda {
+
+template <class ElementType, int kTokens, int kRows, int kRun, bool kZeros, bool kStreams>
+struct Tile {
+  using Element = ElementType;
+  static constexpr int kTokenTiles = kTokens;
+  static constexpr int kRowTiles = kRows;
+  static constexpr int kMaxThreads = WarpTile{kTokens, kRows}.max_warps() * kWarpSize;
+  static constexpr int kRunSteps = kRun / kStepSlots;
+  static constexpr bool kHasZeros = kZeros;
+  static constexpr bool kStreamsX = kStreams;
+  // Unrolled over a whole unit of short runs, the largest tile would spill.
+  static constexpr int kUnrolledSteps = kTokens * kRows < 4 || kRun == kUnitSlots ? kUnitSteps : 4;
+
+  // A thread's sums: x and y are its even row for two tokens, z and w its odd row.
+  using Sums = float4[kRowTiles][kTokenTiles];
+};
+
+}  // namespace onchip::cuda

@@ -1,0 +1,125 @@
+// How one call of the small-batch linear kernel is laid out on the GPU.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <optional>
+
+#include "cuda/layout/packed_layout.h"
+#include "cuda/plan/device_info.h"
+
+namespace onchip::cuda {
+
+inline constexpr int kTileTokens = 8;
+inline constexpr int kMaxStages = 8;
+inline constexpr int kBarrierBytes = 256;
+inline constexpr int kUnitRowBytes = 2 * kUnitSlots;  // one token's x for one unit
+inline constexpr int kSlotColumnBytes = 2 * kTileTokens;
+
+// What one warp multiplies.
+struct WarpTile {
+  int token_tiles = 1;
+  int row_tiles = 1;
+
+  bool operator==(const WarpTile&) const = default;
+
+  // Two blocks must fit in an SM's registers: 96 to a thread for 16 tokens, 80 for 8.
+  [[nodiscard]] constexpr int max_warps() const { return token_tiles > 1 ? 10 : 12; }
+
+  // The largest tile would spill with a scale for every step.
+  [[nodiscard]] constexpr bool serves(int run_length) const {
+    return token_tiles * row_tiles < 4 || run_length > kStepSlots;
+  }
+};
+
+inline constexpr std::array<WarpTile, 4> kWarpTiles = {{{1, 1}, {1, 2}, {2, 1}, {2, 2}}};
+
+enum class XPath : int32_t {
+  kStreamed,  // copied beside the weights, stage by stage
+  kRows,      // scattered once into [token][slot]; every block reads all of x
+  kColumns,   // scattered once into [slot][token]; the cluster reads x once and exchanges it
+};
+
+struct LinearShape {
+  int64_t m = 0;
+  int64_t k = 0;
+  int num_tiles = 0;
+  int num_units = 0;
+  int run_length = 0;
+  int record_bytes = 0;
+  bool streamable = true;  // x is in slot order and aligned for bulk copies
+
+  auto operator<=>(const LinearShape&) const = default;
+};
+
+// The planner's free choices.
+struct LinearChoice {
+  XPath x_path = XPath::kStreamed;
+  int tokens = 0;        // for each block
+  int row_tiles = 1;     // for each warp
+  int num_clusters = 0;  // they split n
+  int cluster_size = 1;  // its blocks split k
+  int teams = 1;         // warps that share units; a block's teams split k again
+};
+
+struct Range {
+  int begin = 0;
+  int size = 0;
+};
+
+enum class Release : int32_t { kAtStart, kByProgress, kByProgressAfterWait, kAtEnd };
+
+struct LinearPlan : LinearChoice {
+  WarpTile tile;
+  int team_warps = 0;
+  int num_consumers = 0;  // one more warp produces
+  int num_parts = 0;      // of k
+  int num_tiles = 0;
+  int num_units = 0;
+  int block_tiles = 0;
+  int block_units = 0;
+  int even_tiles = 0;   // every cluster owns this many,
+  int spare_tiles = 0;  // and this many clusters own one more
+
+  // Shared memory: barriers, the ring of stages, scattered x, the inbox of partial sums.
+  int num_stages = 0;
+  int stage_bytes = 0;
+  int x_offset = 0;
+  int x_pitch = 0;       // between tokens; for kColumns, between tiles of tokens
+  int x_unit_bytes = 0;  // between units
+  int inbox_offset = 0;
+  int quad_lanes = 0;         // lanes of a quad whose tokens exist
+  int fragment_bytes = 0;     // one part's sums for one tile of rows and tokens
+  bool inbox_reuses = false;  // it lies over the ring and x
+  int shared_bytes = 0;
+
+  // When loads are issued and when the next kernel may start.
+  int stages_in_flight = 0;
+  int prefetch_units = 0;
+  Release release = Release::kAtStart;
+  int release_units = 0;  // left to load
+
+  // The tiles that a cluster writes.
+  [[nodiscard]] constexpr Range owned_tiles(int cluster) const {
+    return {cluster * even_tiles + (cluster < spare_tiles ? cluster : spare_tiles),
+            even_tiles + (cluster < spare_tiles ? 1 : 0)};
+  }
+
+  // Every cluster computes block_tiles tiles, some of them a neighbour's, so that all take equally
+  // long: an SM that fell idle early would be handed two blocks of the next kernel.
+  [[nodiscard]] constexpr int first_loaded_tile(int cluster) const {
+    return std::min(owned_tiles(cluster).begin, num_tiles - block_tiles);
+  }
+
+  [[nodiscard]] constexpr Range units_of(int rank) const {
+    const int begin = std::min(rank * block_units, int{num_units});
+    return {begin, std::min(int{block_units}, num_units - begin)};
+  }
+};
+
+// Nothing if the choice exceeds the device's limits.
+std::optional<LinearPlan> complete_plan(const LinearChoice& choice, const LinearShape& shape,
+                                        const DeviceInfo& device);
+
+}  // namespace onchip::cuda

@@ -1,0 +1,35 @@
+// Copies and prefetches that steer the L2 cache.
+#pragma once
+
+#include <cstdint>
+
+namespace onchip::cuda::ptx {
+
+__device__ inline uint64_t l2_policy(bool read_once) {
+  uint64_t policy;
+  if (read_once) {
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  } else {
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(policy));
+  }
+  return policy;
+}
+
+__device__ inline void bulk_copy(uint32_t to, const void* from, uint32_t num_bytes,
+                                 uint32_t barrier, uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1], %2, [%3], %4;" ::"r"(to),
+      "l"(from), "r"(num_bytes), "r"(barrier), "l"(policy)
+      : "memory");
+}
+
+__device__ inline void bulk_prefetch_l2(const void* from, uint32_t num_bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(num_bytes));
+}
+
+__device__ inline void prefetch_l2(const void* from) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
+}
+
+}  // namespace onchip::cuda::ptx

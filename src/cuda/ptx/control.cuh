@@ -1,0 +1,43 @@
+// Ordering among lanes, warps and kernels.
+#pragma once
+
+#include <cstdint>
+
+namespace onchip::cuda::ptx {
+
+// True in one lane of a converged warp. Unlike `lane == 0`, it lets the compiler keep what follows
+// on the uniform datapath, where bulk copies are issued.
+__device__ inline bool elect_one() {
+  uint32_t elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+               : "=r"(elected));
+  return elected != 0;
+}
+
+// Has the values computed here, where the compiler would rather put that off until their use.
+template <class... Words>
+__device__ void compute_now(Words&... words) {
+  const auto pin = [](auto& word) {
+    if constexpr (sizeof(word) == 8) {
+      asm volatile("" : "+l"(word));
+    } else {
+      asm volatile("" : "+r"(word));
+    }
+  };
+  (pin(words), ...);
+}
+
+// A barrier for the block's first `num_threads` threads.
+__device__ inline void sync_first(int num_threads) {
+  asm volatile("bar.sync 1, %0;" ::"r"(num_threads) : "memory");
+}
+
+// Returns once the kernel ahead in the stream has ended and its writes are visible.
+__device__ inline void wait_for_preceding_kernel() {
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+}
+
+// The next kernel may start once every block has called this or ended.
+__device__ inline void release_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
+
+}  // namespace onchip::cuda::ptx

@@ -1,0 +1,77 @@
+#include "cuda/runtime/device.h"
+
+#include <array>
+#include <atomic>
+#include <mutex>
+
+#include "cuda/runtime/error.h"
+#include "cuda/runtime/launch.h"
+
+namespace onchip::cuda {
+namespace {
+
+Status check_present(int index) {
+  int count = 0;
+  if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess) {
+    cudaGetLastError();
+    return unsupported("no usable NVIDIA GPU (", cudaGetErrorString(error),
+                       "); onchip needs a Hopper GPU and a driver for CUDA ",
+                       CUDART_VERSION / 1000);
+  }
+  if (index >= count)
+    return unsupported("there is no cuda:", index, "; ", count, " GPUs are visible");
+  return Status::ok();
+}
+
+Status query(int index, Gpu& gpu) {
+  ONCHIP_TRY(check_present(index));
+  cudaDeviceProp properties{};
+  ONCHIP_TRY(status_of(cudaGetDeviceProperties(&properties, index), "query the GPU"));
+  if (properties.major != 9) {
+    return unsupported("cuda:", index, " (", properties.name, ") has compute capability ",
+                       properties.major, ".", properties.minor,
+                       "; onchip's GPU kernels need 9.0 (H100, H200)");
+  }
+  int memory_khz = 0;
+  ONCHIP_TRY(status_of(cudaDeviceGetAttribute(&memory_khz, cudaDevAttrMemoryClockRate, index),
+                       "query the GPU"));
+  gpu.name = properties.name;
+  gpu.info = {.num_sms = properties.multiProcessorCount,
+              .block_shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin),
+              .sm_shared_bytes = static_cast<int>(properties.sharedMemPerMultiprocessor),
+              .reserved_shared_bytes = static_cast<int>(properties.reservedSharedMemPerBlock),
+              .bytes_per_us = 2e-3 * memory_khz * properties.memoryBusWidth / 8};
+  DeviceScope scope;
+  ONCHIP_TRY(scope.enter(index));
+  return count_clusters(gpu.info);
+}
+
+}  // namespace
+
+Status find_gpu(int index, const Gpu*& gpu) {
+  static std::array<Gpu, kMaxDevices> gpus;
+  static std::array<std::atomic<bool>, kMaxDevices> known;
+  static std::mutex mutex;
+  if (index < 0 || index >= kMaxDevices) return unsupported("there is no cuda:", index);
+  if (!known[index]) {
+    const std::lock_guard lock(mutex);
+    if (!known[index]) ONCHIP_TRY(query(index, gpus[index]));
+    known[index] = true;
+  }
+  gpu = &gpus[index];
+  return Status::ok();
+}
+
+Status DeviceScope::enter(int index) {
+  int current = 0;
+  ONCHIP_TRY(status_of(cudaGetDevice(&current), "get the current device"));
+  if (current == index) return Status::ok();
+  previous_ = current;
+  return status_of(cudaSetDevice(index), "select the device");
+}
+
+DeviceScope::~DeviceScope() {
+  if (previous_ >= 0) cudaSetDevice(previous_);
+}
+
+}  // namespace onchip::cuda

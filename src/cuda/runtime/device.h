@@ -1,0 +1,35 @@
+// Finding and selecting GPUs.
+#pragma once
+
+#include <string>
+
+#include "core/status.h"
+#include "cuda/plan/device_info.h"
+
+namespace onchip::cuda {
+
+inline constexpr int kMaxDevices = 64;
+
+struct Gpu {
+  std::string name;
+  DeviceInfo info;
+};
+
+// Queried once and kept. Says what is missing if the kernels cannot run on GPU `index`.
+Status find_gpu(int index, const Gpu*& gpu);
+
+// Makes a device current, and restores the caller's at the end of the scope.
+class DeviceScope {
+ public:
+  DeviceScope() = default;
+  DeviceScope(const DeviceScope&) = delete;
+  DeviceScope& operator=(const DeviceScope&) = delete;
+  ~DeviceScope();
+
+  Status enter(int index);
+
+ private:
+  int previous_ = -1;
+};
+
+}  // namespace onchip::cuda

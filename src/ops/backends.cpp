@@ -1,0 +1,33 @@
+#include "ops/backends.h"
+
+#include "reference/backend.h"
+#ifdef ONCHIP_WITH_CUDA
+#include "cuda/backend.h"
+#endif
+
+namespace onchip::ops {
+
+Status find_backend(Device device, const Backend*& backend) {
+  if (device == Device{}) {
+    backend = &reference::backend();
+    return Status::ok();
+  }
+  if (device.type != DeviceType::kCuda) {
+    return invalid_value("there is no ", device, "; pass the CPU with index 0, or a CUDA device");
+  }
+#ifdef ONCHIP_WITH_CUDA
+  backend = &cuda::backend();
+  return Status::ok();
+#else
+  return unsupported("this build of onchip has no CUDA back end; install the CUDA toolkit 13.0 or ",
+                     "later, put nvcc on PATH and reinstall onchip");
+#endif
+}
+
+Status probe_device(Device device, std::string& name) {
+  const Backend* backend = nullptr;
+  ONCHIP_TRY(find_backend(device, backend));
+  return backend->probe(device, name);
+}
+
+}  // namespace onchip::ops

@@ -1,0 +1,16 @@
+// out = x * w^T + bias, for x of shape [..., K].
+#pragma once
+
+#include "core/backend.h"
+
+namespace onchip::ops {
+
+// `bias` may be null.
+Status linear(const Tensor& x, const PackedWeight& w, const Tensor* bias, const Tensor& out,
+              const LinearOptions& options, Stream stream);
+
+// The same with the fp64 reference: all tensors on the CPU, `out` in float64.
+Status reference_linear(const Tensor& x, const PlainWeight& w, const Tensor* bias,
+                        const Tensor& out);
+
+}  // namespace onchip::ops

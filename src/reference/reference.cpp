@@ -1,0 +1,80 @@
+#include "reference/reference.h"
+
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "core/parallel.h"
+
+namespace onchip::reference {
+namespace {
+
+// Rows of x held in fp64 at a time.
+constexpr int64_t kTokensPerPass = 64;
+
+double load(const Matrix& matrix, int64_t row, int64_t col) {
+  return load_real(matrix.data, matrix.dtype, row * matrix.row_stride + col * matrix.col_stride);
+}
+
+void store(const Matrix& matrix, int64_t row, int64_t col, double value) {
+  store_real(matrix.data, matrix.dtype, row * matrix.row_stride + col * matrix.col_stride, value);
+}
+
+double zero_of(const PlainWeight& w, int64_t group, int64_t row) {
+  if (w.spec().shift == Shift::kSymmetric) return kSymmetricZero;
+  if (w.spec().shift == Shift::kRealOffsets) return 0;
+  return nibble(w.zeros(group)[row / kNibblesPerWord], row % kNibblesPerWord);
+}
+
+void dequantize_row(const PlainWeight& w, int64_t row, std::vector<double>& values) {
+  const WeightSpec& spec = w.spec();
+  for (int64_t group = 0; group < spec.num_groups; ++group) {
+    const double scale = load_real(w.scales(group), spec.scale_dtype, row);
+    const double zero = zero_of(w, group, row);
+    const double offset = spec.shift == Shift::kRealOffsets ? w.offsets(group)[row] : 0;
+    for (int64_t p = w.group_starts()[group]; p < w.group_starts()[group + 1]; ++p) {
+      const double code = nibble(w.codes(p / kNibblesPerWord)[row], p % kNibblesPerWord);
+      values[spec.permuted ? w.order()[p] : p] = scale * (code - zero) + offset;
+    }
+  }
+}
+
+// Calls visit(row, values) for every row of w.
+template <class Visit>
+void for_each_row(const PlainWeight& w, const Visit& visit) {
+  parallel_for(w.spec().n, w.spec().k, [&](int64_t begin, int64_t end) {
+    std::vector<double> values(w.spec().k);
+    for (int64_t row = begin; row < end; ++row) {
+      dequantize_row(w, row, values);
+      visit(row, values);
+    }
+  });
+}
+
+}  // namespace
+
+void dequantize(const PlainWeight& w, const Matrix& dense) {
+  for_each_row(w, [&](int64_t row, const std::vector<double>& values) {
+    for (int64_t col = 0; col < dense.cols; ++col) store(dense, row, col, values[col]);
+  });
+}
+
+void linear(const Matrix& x, const PlainWeight& w, const std::optional<Matrix>& bias,
+            const Matrix& y) {
+  const int64_t k = x.cols;
+  for (int64_t first = 0; first < x.rows; first += kTokensPerPass) {
+    const int64_t count = std::min(kTokensPerPass, x.rows - first);
+    std::vector<double> inputs(count * k);
+    for (int64_t i = 0; i < count * k; ++i) inputs[i] = load(x, first + i / k, i % k);
+
+    for_each_row(w, [&](int64_t row, const std::vector<double>& weights) {
+      for (int64_t token = 0; token < count; ++token) {
+        const double sum =
+            std::inner_product(weights.begin(), weights.end(), inputs.begin() + token * k, 0.0);
+        store(y, first + token, row, sum + (bias ? load(*bias, 0, row) : 0));
+      }
+    });
+  }
+}
+
+}  // namespace onchip::reference

@@ -1,0 +1,15 @@
+find_package(GTest REQUIRED)
+
+add_library(onchip_test_support INTERFACE)
+target_include_directories(onchip_test_support INTERFACE .)
+target_link_libraries(onchip_test_support INTERFACE onchip_internal)
+
+function(onchip_test name)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE onchip_test_support onchip_c_api GTest::gmock_main)
+  add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
+endfunction()
+
+if(ONCHIP_WITH_CUDA)
+  onchip_test(gpu_tests gpu/plans_test.cpp gpu/settled_test.cu gpu/wgmma_layout_test.cu)
+endif()

@@ -1,0 +1,27 @@
+// Tests that skip, and say why, where the kernels cannot run.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include "reference/reference.h"
+#include "support/compare.h"
+#include "support/gpu.h"
+
+namespace onchip::testing {
+
+class GpuTest : public ::testing::Test {
+  void SetUp() override {
+    const cuda::Gpu* gpu = nullptr;
+    if (const Status status = cuda::find_gpu(0, gpu); !status.is_ok())
+      GTEST_SKIP() << status.message();
+  }
+};
+
+inline HostMatrix exact_linear(HostMatrix x, const PlainWeight& w,
+                               const std::optional<Matrix>& bias = {}) {
+  HostMatrix y{DType::kFloat64, x.rows, w.spec().n};
+  reference::linear(x.view(), w, bias, y.view());
+  return y;
+}
+
+}  // namespace onchip::testing

@@ -1,0 +1,90 @@
+// Every kernel variant and every kind of plan, not only those that the planner prefers.
+#include <map>
+
+#include "cuda/linear/linear.h"
+#include "cuda/plan/planner.h"
+#include "gpu/gpu_test.h"
+
+namespace onchip::testing {
+namespace {
+
+using Plans = GpuTest;
+
+// Plans that differ in these run different code, or different paths through it.
+auto kind_of(const cuda::LinearPlan& plan) {
+  return std::tuple(plan.x_path, plan.row_tiles, std::min(plan.cluster_size, 3), plan.teams > 1,
+                    plan.inbox_reuses, plan.block_units > plan.num_stages * plan.teams);
+}
+
+void expect_plans_match(const WeightCase& weight, int64_t m, DType dtype,
+                        const cuda::SplitLimits& limits = {}) {
+  SCOPED_TRACE(concat(weight, ", m ", m, ", ", dtype));
+  const PlainWeight plain = random_weight(weight);
+  const HostMatrix x = random_matrix(dtype, m, weight.k);
+  HostMatrix bias = random_matrix(dtype, 1, weight.n, 3);
+  const HostMatrix exact = exact_linear(x, plain, bias.view());
+  const GpuWeight w(plain);
+  const GpuMatrix gpu_x(x);
+  const GpuMatrix gpu_bias(bias);
+  // fp32 results show errors that rounding to 16 bits would hide.
+  const GpuMatrix y({m % 2 == 0 ? dtype : DType::kFloat32, m, weight.n});
+  const LinearProblem problem{gpu_x.view(), w.packed, gpu_bias.view(), y.view(), {}, nullptr};
+
+  std::vector plans = cuda::candidate_plans(cuda::shape_of(problem), limits, gpu_info());
+  ASSERT_FALSE(plans.empty());
+  std::ranges::shuffle(plans, std::mt19937(weight.k));
+  std::map<decltype(kind_of(plans[0])), int> seen;
+  for (const cuda::LinearPlan& plan : plans) {
+    if (seen[kind_of(plan)]++ > 0) continue;
+    y.poison();
+    require(cuda::launch_linear(problem, plan, gpu_info()));
+    EXPECT_LE(relative_error(y.download(), exact), tolerance(y.view().dtype))
+        << "path " << static_cast<int>(plan.x_path) << ", " << plan.num_clusters << " clusters of "
+        << plan.cluster_size << ", " << plan.teams << " teams, " << plan.row_tiles << " row tiles";
+  }
+}
+
+TEST_F(Plans, EveryVariantMatchesTheReference) {
+  const std::array scale_dtypes = {DType::kFloat16, DType::kBFloat16, DType::kFloat32};
+  size_t count = 0;
+  for (const DType dtype : {DType::kFloat16, DType::kBFloat16}) {
+    for (const int group_size : {16, 32, 64, 128}) {
+      for (const Shift shift : {Shift::kSymmetric, Shift::kZeroPoints}) {
+        for (const bool permuted : {false, true}) {
+          const WeightCase weight{256,   2200,     group_size,
+                                  shift, permuted, scale_dtypes[++count % 3]};
+          for (const int m : {3, 16}) expect_plans_match(weight, m, dtype);
+        }
+      }
+    }
+  }
+}
+
+TEST_F(Plans, RingsThatWrapMatchTheReference) {
+  for (const bool permuted : {false, true}) {
+    for (const int m : {1, 8, 13}) {
+      expect_plans_match({6200, 4100, 128, Shift::kZeroPoints, permuted}, m, DType::kFloat16);
+    }
+  }
+}
+
+TEST_F(Plans, RaggedEdgesMatchTheReference) {
+  for (const int m : {1, 2, 7, 16, 35}) {
+    expect_plans_match({1001, 77, 0, Shift::kZeroPoints, true}, m, DType::kBFloat16);
+    expect_plans_match({1002, 301, 0}, m, DType::kFloat16);
+    expect_plans_match({1001, 301, 48}, m, DType::kFloat16);
+    expect_plans_match({1000, 301, 1000}, m, DType::kFloat16);
+  }
+}
+
+TEST_F(Plans, MorePartsThanUnitsMatchTheReference) {
+  for (const int num_parts : {5, 13, 16, 64}) {
+    for (const bool permuted : {false, true}) {
+      expect_plans_match({384, 200, 128, Shift::kSymmetric, permuted}, 9, DType::kFloat16,
+                         {.num_parts = num_parts});
+    }
+  }
+}
+
+}  // namespace
+}  // namespace onchip::testing
