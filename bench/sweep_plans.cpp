@@ -11,7 +11,7 @@ namespace onchip::bench {
 namespace {
 
 // Plans that the model puts further behind than this are not timed.
-constexpr double kMaxEstimateRatio = 1.6;
+constexpr double kMaxEstimateRatio = 1.5;
 
 double sweep(const testing::WeightCase& weight, int64_t m) {
   const cuda::DeviceInfo& device = testing::gpu_info();

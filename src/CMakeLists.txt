@@ -30,7 +30,8 @@ if(ONCHIP_WITH_CUDA)
     cuda/linear/kernels_float16.cu
     cuda/linear/linear.cpp
     cuda/runtime/device.cpp
-    cuda/runtime/launch.cu)
+    cuda/runtime/launch.cu
+    cuda/runtime/tensor_map.cpp)
   target_compile_definitions(onchip_internal PUBLIC ONCHIP_WITH_CUDA)
   # The static runtime looks for the driver only when a GPU is asked for.
   target_link_libraries(onchip_internal PUBLIC CUDA::cudart_static)

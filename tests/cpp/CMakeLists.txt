@@ -10,6 +10,7 @@ function(onchip_test name)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
 endfunction()
 
+onchip_test(host_tests host/c_api_test.cpp host/dtype_test.cpp host/layout_test.cpp host/plan_test.cpp)
 if(ONCHIP_WITH_CUDA)
   onchip_test(gpu_tests gpu/plans_test.cpp gpu/settled_test.cu gpu/wgmma_layout_test.cu)
 endif()

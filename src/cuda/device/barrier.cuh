@@ -29,11 +29,17 @@ struct Barrier {
     while (!isa::mbarrier_try_wait_parity(word(), parity)) {
     }
   }
+};
 
-  // Copies from global memory and counts the bytes here.
-  __device__ void copy(uint32_t to, const void* from, uint32_t num_bytes) const {
-    isa::cp_async_bulk(isa::space_cluster, isa::space_global, ptx::shared_pointer<char>(to), from,
-                       num_bytes, word());
+// A place in a ring of barriers, and the parity of the round.
+struct Cursor {
+  int stage = 0;
+  uint32_t parity = 0;
+
+  __device__ void advance(int num_stages) {
+    if (++stage < num_stages) return;
+    stage = 0;
+    parity ^= 1;
   }
 };
 

@@ -139,7 +139,6 @@ void for_each_table(const PlainWeight& plain, const Piece& piece, const Copy& co
 }
 
 void write_map(const PlainWeight& plain, std::span<const Run> runs, int run_length, int32_t* map) {
-  std::fill_n(map, round_up(plain.spec().k, 4), -1);
   int32_t first_slot = 0;
   for (const Run& run : runs) {
     for (int i = 0; i < run.count; ++i) {

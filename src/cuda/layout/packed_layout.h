@@ -43,7 +43,7 @@ struct PackedLayout {
   int run_scale_bytes = 0;
   int zeros_offset = 0;  // in a record
   int record_bytes = 0;
-  int64_t map_offset = 0;  // int32; padded with -1 to a multiple of 4 inputs
+  int64_t map_offset = 0;
   int64_t starts_offset = 0;
   int64_t num_bytes = 0;
 
@@ -62,7 +62,7 @@ constexpr PackedLayout layout_of(const WeightSpec& spec, const Packing& packing)
   layout.zeros_offset = kCodeBytes + num_runs * layout.run_scale_bytes;
   layout.record_bytes = round_up(layout.zeros_offset + zero_bytes, kBulkCopyAlignment);
   layout.map_offset = layout.record_offset(layout.num_units, 0);
-  layout.starts_offset = layout.map_offset + (packing.mapped ? 4 * round_up(spec.k, 4) : 0);
+  layout.starts_offset = layout.map_offset + (packing.mapped ? 4 * spec.k : 0);
   layout.num_bytes = layout.starts_offset + 4 * (spec.num_groups + 1);
   return layout;
 }

@@ -7,11 +7,6 @@
 
 namespace onchip::cuda {
 
-// value / divisor, given 1 / divisor. Exact while both are far below 2^20.
-__device__ inline int quotient(int value, float reciprocal) {
-  return __float2int_rz((static_cast<float>(value) + 0.5F) * reciprocal);
-}
-
 struct Block {
   uint32_t shared;
   int warp;
@@ -35,11 +30,15 @@ struct Block {
     tokens.size = min(p.plan.tokens, p.m - tokens.begin);
   }
 
-  __device__ uint32_t ring() const { return shared + kBarrierBytes; }
   __device__ Barrier weights_ready(int stage) const { return {shared + 8 * stage}; }
   __device__ Barrier x_ready(int stage) const { return {shared + 8 * (kMaxStages + stage)}; }
   __device__ Barrier stage_free(int stage) const { return {shared + 8 * (2 * kMaxStages + stage)}; }
   __device__ Barrier inbox_full() const { return {shared + 8 * 3 * kMaxStages}; }
+  __device__ Barrier clock_started() const { return {inbox_full().address + 8}; }
+  __device__ uint32_t* start_time() const {
+    return ptx::shared_pointer<uint32_t>(clock_started().address + 8);
+  }
+  __device__ uint32_t x() const { return shared + kHeaderBytes; }
 };
 
 // A consumer warp's place in its block.
@@ -48,7 +47,7 @@ struct Consumer {
   int first_tile;  // among the block's
 
   __device__ Consumer(const LinearParams& p, const Block& block)
-      : team(quotient(block.warp, p.per_team_warps)),
+      : team(p.by_team_warps.divide(block.warp)),
         first_tile((block.warp - team * p.plan.team_warps) * p.plan.row_tiles) {}
 };
 

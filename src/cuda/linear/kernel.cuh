@@ -10,6 +10,7 @@
 #pragma once
 
 #include "cuda/linear/bias.cuh"
+#include "cuda/linear/handover.cuh"
 #include "cuda/linear/multiply.cuh"
 #include "cuda/linear/reduce.cuh"
 #include "cuda/linear/ring.cuh"
@@ -18,16 +19,41 @@
 
 namespace onchip::cuda {
 
-__device__ inline void init_barriers(const LinearParams& p, const Block& block) {
+template <bool kStreamsX>
+__device__ void init_barriers(const LinearParams& p, const Block& block) {
   if (ptx::elect_one()) {
     if (block.warp == p.plan.num_consumers) {
       init_inbox(p, block);
+      block.clock_started().init(1);
     } else {
-      init_ring(p, block);
+      init_ring<kStreamsX>(p, block);
     }
   }
   publish_barriers();
   __syncthreads();
+}
+
+// The producer warp's whole job. A cluster barrier counts every thread that has not ended, so this
+// warp passes the early ones with the consumers.
+template <bool kStreamsX>
+__device__ void produce(const LinearParams& p, const Block& block) {
+  const LinearPlan& plan = p.plan;
+  const bool meets = cluster_meets_early(plan);
+  if (meets) isa::barrier_cluster_arrive(isa::sem_relaxed);
+  if (meets && plan.x_path == XPath::kColumns) {
+    isa::barrier_cluster_wait();
+    isa::barrier_cluster_arrive(isa::sem_relaxed);
+  }
+  if (ptx::elect_one()) {
+    Producer producer(p, block);
+    producer.fill();
+    ptx::wait_for_preceding_kernel();
+    const Handover handover(plan, block);
+    producer.refill<kStreamsX>([&] { handover.release_if_due(); });
+    handover.hold();
+  }
+  __syncwarp();
+  if (meets) isa::barrier_cluster_wait();
 }
 
 // Returns once the preceding kernel has ended, with x on its way or in place.
@@ -44,6 +70,7 @@ __device__ void fetch_x(const LinearParams& p, const Block& block) {
     scatter_x<Tile::kTokenTiles>(p, block);
   }
   ptx::wait_for_preceding_kernel();
+  Handover::start_clock(p.plan, block);
 }
 
 template <class Tile>
@@ -52,7 +79,7 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 2)
   const Block block(p);
   if (p.plan.release == Release::kAtStart) ptx::release_next_kernel();
   if (!p.settled) ptx::wait_for_preceding_kernel();
-  init_barriers(p, block);
+  init_barriers<Tile::kStreamsX>(p, block);
   if (block.warp == p.plan.num_consumers) return produce<Tile::kStreamsX>(p, block);
 
   const Consumer consumer(p, block);

@@ -1,5 +1,6 @@
 #include "cuda/linear/linear.h"
 
+#include <limits>
 #include <map>
 #include <set>
 #include <tuple>
@@ -8,6 +9,7 @@
 #include "cuda/linear/params.h"
 #include "cuda/plan/planner.h"
 #include "cuda/runtime/launch.h"
+#include "cuda/runtime/tensor_map.h"
 
 namespace onchip::cuda {
 namespace {
@@ -25,27 +27,37 @@ bool rows_are_pieces(const Matrix& matrix, int64_t num_bytes) {
          reinterpret_cast<uintptr_t>(matrix.data) % num_bytes == 0;
 }
 
+// What a tensor map can describe.
+bool is_streamable(const Matrix& x) {
+  return x.cols > 0 && rows_are_pieces(x, kBulkCopyAlignment) &&
+         (x.rows == 1 || x.row_stride >= x.cols);
+}
+
+Matrix some_rows(Matrix matrix, int64_t first, int64_t most) {
+  matrix.data = static_cast<char*>(matrix.data) + first * matrix.row_stride * size_of(matrix.dtype);
+  matrix.rows = std::min(most, matrix.rows - first);
+  return matrix;
+}
+
 template <class T>
-DeviceMatrix<T> on_device(const Matrix& matrix, int64_t first_row) {
+DeviceMatrix<T> on_device(const Matrix& matrix) {
   const int element_bytes = size_of(matrix.dtype);
-  void* first = static_cast<char*>(matrix.data) + first_row * matrix.row_stride * element_bytes;
-  return {.data = static_cast<T*>(first),
+  return {.data = static_cast<T*>(matrix.data),
           .row_stride = matrix.row_stride,
           .col_stride = matrix.col_stride,
           .dtype = matrix.dtype,
           .element_bytes = element_bytes,
-          .in_pairs = element_bytes == 2 && rows_are_pieces(matrix, 4)};
+          .in_pairs = element_bytes == 2 && rows_are_pieces(matrix, 4),
+          .in_eights = element_bytes == 2 && rows_are_pieces(matrix, 16)};
 }
 
-LinearParams params_of(const LinearProblem& problem, const LinearPlan& plan, int64_t first_token,
-                       int64_t num_tokens) {
+LinearParams params_of(const LinearProblem& problem, const LinearPlan& plan) {
   const PackedWeight& w = problem.w;
   const PackedLayout layout = layout_of(w.spec, w.packing);
   const auto* buffer = static_cast<const char*>(w.data);
   const auto* map = reinterpret_cast<const int32_t*>(buffer + layout.map_offset);
-  const auto reciprocal = [](int value) { return 1.0F / static_cast<float>(std::max(value, 1)); };
   return {.plan = plan,
-          .m = static_cast<int>(num_tokens),
+          .m = static_cast<int>(problem.x.rows),
           .n = static_cast<int>(w.spec.n),
           .k = static_cast<int>(w.spec.k),
           .records = buffer,
@@ -54,12 +66,33 @@ LinearParams params_of(const LinearProblem& problem, const LinearPlan& plan, int
           .zeros_offset = layout.zeros_offset,
           .scales = scale_format(w.spec.scale_dtype),
           .settled = w.settled,
-          .x = on_device<const uint16_t>(problem.x, first_token),
-          .bias = on_device<const char>(problem.bias.value_or(Matrix{}), 0),
-          .y = on_device<char>(problem.y, first_token),
-          .per_team_warps = reciprocal(plan.team_warps),
-          .per_cluster_size = reciprocal(plan.cluster_size),
-          .per_block_units = reciprocal(plan.block_units)};
+          .x = on_device<const uint16_t>(problem.x),
+          .bias = on_device<const char>(problem.bias.value_or(Matrix{})),
+          .y = on_device<char>(problem.y),
+          .by_team_warps = SmallDivisor(plan.team_warps),
+          .by_cluster_size = SmallDivisor(plan.cluster_size),
+          .by_block_units = SmallDivisor(plan.block_units)};
+}
+
+Status map_x(const Matrix& x, LinearParams& params) {
+  const LinearPlan& plan = params.plan;
+  const int box_tokens = plan.x_unit_bytes / kUnitRowBytes;
+  const int64_t num_chunks = x.cols / kChunkInputs;
+  const int64_t row_bytes = 2 * (x.rows > 1 ? x.row_stride : x.cols);
+  ONCHIP_TRY(encode_swizzled(x.data,
+                             {{.size = kChunkInputs, .stride_bytes = 2, .box = kChunkInputs},
+                              {.size = x.rows, .stride_bytes = row_bytes, .box = box_tokens},
+                              {.size = std::max<int64_t>(num_chunks, 1),
+                               .stride_bytes = kChunkBytes,
+                               .box = kUnitChunks * plan.teams}},
+                             params.x_chunks));
+  params.partial_chunk = std::numeric_limits<int>::max();
+  if (x.cols % kChunkInputs == 0) return Status::ok();
+  params.partial_chunk = static_cast<int>(num_chunks);
+  return encode_swizzled(x.data,
+                         {{.size = x.cols, .stride_bytes = 2, .box = kChunkInputs},
+                          {.size = x.rows, .stride_bytes = row_bytes, .box = box_tokens}},
+                         params.x_rows);
 }
 
 Status find_kernel(const LinearProblem& problem, const LinearPlan& plan, const DeviceInfo& device,
@@ -102,14 +135,13 @@ Status no_plan(const LinearShape& shape, int split_k) {
 
 LinearShape shape_of(const LinearProblem& problem) {
   const PackedLayout layout = layout_of(problem.w.spec, problem.w.packing);
-  return {
-      .m = planned_tokens(problem.x.rows),
-      .k = problem.w.spec.k,
-      .num_tiles = layout.num_tiles,
-      .num_units = layout.num_units,
-      .run_length = layout.run_length,
-      .record_bytes = layout.record_bytes,
-      .streamable = !problem.w.packing.mapped && rows_are_pieces(problem.x, kBulkCopyAlignment)};
+  return {.m = planned_tokens(problem.x.rows),
+          .k = problem.w.spec.k,
+          .num_tiles = layout.num_tiles,
+          .num_units = layout.num_units,
+          .run_length = layout.run_length,
+          .record_bytes = layout.record_bytes,
+          .streamable = !problem.w.packing.mapped && is_streamable(problem.x)};
 }
 
 Status plan_for(const LinearProblem& problem, const DeviceInfo& device, LinearPlan& plan) {
@@ -140,9 +172,12 @@ Status launch_linear(const LinearProblem& problem, const LinearPlan& plan,
   ONCHIP_TRY(find_kernel(problem, plan, device, config.kernel));
   const int64_t most_tokens = kMaxGridY * plan.tokens;
   for (int64_t first = 0; first < problem.x.rows; first += most_tokens) {
-    const int64_t num_tokens = std::min(most_tokens, problem.x.rows - first);
-    const LinearParams params = params_of(problem, plan, first, num_tokens);
-    config.grid = dim3(plan.num_clusters * plan.cluster_size, ceil_div(num_tokens, plan.tokens));
+    LinearProblem part = problem;
+    part.x = some_rows(problem.x, first, most_tokens);
+    part.y = some_rows(problem.y, first, most_tokens);
+    LinearParams params = params_of(part, plan);
+    if (plan.x_path == XPath::kStreamed) ONCHIP_TRY(map_x(part.x, params));
+    config.grid = dim3(plan.num_clusters * plan.cluster_size, ceil_div(part.x.rows, plan.tokens));
     ONCHIP_TRY(launch(config, &params));
   }
   return Status::ok();

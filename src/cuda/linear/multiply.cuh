@@ -31,38 +31,32 @@ class Multiplier {
     for (int r = 0; r < Tile::kRowTiles; ++r) {
       // A warp with a tile to spare repeats the last one; the result is dropped.
       const int tile = min(consumer.first_tile + r, plan.block_tiles - 1);
-      records_[r] = block.ring() + (consumer.team * plan.block_tiles + tile) * p.record_bytes;
+      records_[r] = block.shared + plan.ring_offset +
+                    (consumer.team * plan.block_tiles + tile) * p.record_bytes;
     }
-    for (int t = 0; t < Tile::kTokenTiles; ++t) {
-      const int token = min(t * kTileTokens + block.lane % 8, block.tokens.size - 1);
-      x_[t] = block.shared + plan.x_offset + consumer.team * plan.x_unit_bytes +
-              (columns_ ? t * plan.x_pitch + block.lane * kSlotColumnBytes
-                        : token * plan.x_pitch + block.lane / 8 * 16);
-      ptx::compute_now(x_[t]);
+    for (int i = 0; i < kNumXRows; ++i) {
+      x_[i] = x_row(consumer.team, i);
+      ptx::compute_now(x_[i]);
     }
     ptx::compute_now(scales_, codes_);
   }
 
   __device__ void run(typename Tile::Sums& sums) const {
     const LinearPlan& plan = p_.plan;
-    int stage = 0;
-    uint32_t parity = 0;
+    Cursor next;
 #pragma unroll 1
-    for (int unit = 0; unit < end_; unit += plan.teams) {
-      const int stage_offset = stage * plan.stage_bytes;
-      block_.weights_ready(stage).wait(parity);
-      if constexpr (Tile::kStreamsX) block_.x_ready(stage).wait(parity);
-      const int x_offset = Tile::kStreamsX ? stage_offset : unit * plan.x_unit_bytes;
+    for (int unit = 0; unit < end_; unit += plan.teams, next.advance(plan.num_stages)) {
+      const int stage_offset = next.stage * plan.stage_bytes;
+      block_.weights_ready(next.stage).wait(next.parity);
+      if constexpr (Tile::kStreamsX) block_.x_ready(next.stage).wait(next.parity);
+      const int x_offset =
+          Tile::kStreamsX ? next.stage * plan.x_stage_bytes : unit * plan.x_unit_bytes;
 #pragma unroll 1
       for (int step = 0; step < kUnitSteps; step += Tile::kUnrolledSteps) {
         multiply_steps(sums, step, stage_offset, x_offset);
       }
       __syncwarp();  // every lane has read the stage
-      if (ptx::elect_one()) block_.stage_free(stage).arrive();
-      if (++stage == plan.num_stages) {
-        stage = 0;
-        parity ^= 1;
-      }
+      if (ptx::elect_one()) block_.stage_free(next.stage).arrive();
     }
   }
 
@@ -70,10 +64,37 @@ class Multiplier {
   using Element = typename Tile::Element;
   static constexpr int kStepBytes = kCodeBytes / kUnitSteps;
 
+  // Only the swizzle makes a unit need several. With 16 tokens it is the same for both chunks.
+  static constexpr int kNumXRows = Tile::kStreamsX ? 4 / Tile::kTokenTiles : 1;
+
+  // The row that this lane points ldmatrix at, for inputs 32 i to 32 i + 31 of the team's first
+  // unit.
+  __device__ uint32_t x_row(int team, int i) const {
+    const LinearPlan& plan = p_.plan;
+    const uint32_t unit = block_.x() + team * plan.x_unit_bytes;
+    if (columns_) return unit + (32 * i + block_.lane) * kSlotColumnBytes;
+    const int token = min(block_.lane % 8, block_.tokens.size - 1);
+    const int in_row = 64 * i + block_.lane / 8 * 16;
+    if constexpr (!Tile::kStreamsX) return unit + token * plan.x_pitch + in_row;
+    const uint32_t address = unit + i / 2 * (plan.x_unit_bytes / kUnitChunks) +
+                             token * kChunkBytes + in_row % kChunkBytes;
+    return address ^ (address >> 3 & 0x70);  // the copy engine's 128-byte swizzle
+  }
+
   // The B fragments of two steps.
-  __device__ uint4 load_x(uint32_t unit, int step) const {
-    if (columns_) return ptx::load_matrices_transposed(unit + step * kStepSlots * kSlotColumnBytes);
-    return ptx::load_matrices(unit + step * kStepSlots * 2);
+  __device__ uint4 load_x(uint32_t offset, int token_tile, int first_step, int step) const {
+    uint32_t address = x_[step / 2 % kNumXRows] + offset;
+    step += first_step;
+    if constexpr (Tile::kStreamsX) {
+      constexpr int kTileBytes = kTileTokens * kChunkBytes;
+      if constexpr (Tile::kTokenTiles > 1) address += (step / 4 * 2 + token_tile) * kTileBytes;
+      return ptx::load_matrices(address);
+    } else {
+      address += token_tile * p_.plan.x_pitch;
+      return columns_
+                 ? ptx::load_matrices_transposed(address + step * kStepSlots * kSlotColumnBytes)
+                 : ptx::load_matrices(address + step * kStepSlots * 2);
+    }
   }
 
   __device__ Dequantizer<Element> dequantizer_for(uint32_t record, int run) const {
@@ -92,8 +113,7 @@ class Multiplier {
     for (int step = 0; step < Tile::kUnrolledSteps; ++step) {
       const int run = first_step / Tile::kRunSteps + step / Tile::kRunSteps;
       if (step % 2 == 0) {
-        for (int t = 0; t < Tile::kTokenTiles; ++t)
-          x[t] = load_x(x_[t] + x_offset, first_step + step);
+        for (int t = 0; t < Tile::kTokenTiles; ++t) x[t] = load_x(x_offset, t, first_step, step);
       }
 #pragma unroll
       for (int r = 0; r < Tile::kRowTiles; ++r) {
@@ -136,7 +156,7 @@ class Multiplier {
   int end_;                            // of the team's units
   uint32_t codes_;                     // this lane's, in a record
   uint32_t records_[Tile::kRowTiles];  // in stage 0
-  uint32_t x_[Tile::kTokenTiles];      // this lane's ldmatrix row
+  uint32_t x_[kNumXRows];
 };
 
 }  // namespace onchip::cuda

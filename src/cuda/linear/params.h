@@ -1,10 +1,13 @@
 // What the host hands the small-batch linear kernel.
 #pragma once
 
+#include <cuda.h>
+
 #include <cstdint>
 
 #include "core/dtype.h"
 #include "cuda/plan/linear_plan.h"
+#include "cuda/plan/small_divisor.h"
 
 namespace onchip::cuda {
 
@@ -15,7 +18,9 @@ struct DeviceMatrix {
   int64_t col_stride = 0;
   DType dtype = DType::kFloat16;
   int element_bytes = 0;
-  bool in_pairs = false;  // 16-bit elements 2i and 2i + 1 of every row form an aligned word
+  // Whether every row is made of aligned pieces of so many 16-bit elements.
+  bool in_pairs = false;
+  bool in_eights = false;
 };
 
 // How to read two adjacent scales as floats.
@@ -40,6 +45,11 @@ constexpr ScaleFormat scale_format(DType dtype) {
 }
 
 struct LinearParams {
+  // When x is streamed: its whole chunks and, if it ends within one, its rows.
+  CUtensorMap x_chunks{};
+  CUtensorMap x_rows{};
+  int partial_chunk = 0;  // the largest int if there is none
+
   LinearPlan plan;
   int m = 0;
   int n = 0;
@@ -56,10 +66,9 @@ struct LinearParams {
   DeviceMatrix<const char> bias;
   DeviceMatrix<char> y;
 
-  // Reciprocals, since an integer division costs a lone warp some 200 cycles.
-  float per_team_warps = 0;
-  float per_cluster_size = 0;
-  float per_block_units = 0;
+  SmallDivisor by_team_warps;
+  SmallDivisor by_cluster_size;
+  SmallDivisor by_block_units;
 };
 
 }  // namespace onchip::cuda

@@ -13,7 +13,7 @@ namespace onchip::cuda {
 __device__ inline void init_inbox(const LinearParams& p, const Block& block) {
   const LinearPlan& plan = p.plan;
   const int num_tiles =
-      quotient(plan.block_tiles - block.rank + plan.cluster_size - 1, p.per_cluster_size);
+      p.by_cluster_size.divide(plan.block_tiles - block.rank + plan.cluster_size - 1);
   block.inbox_full().init(1);
   block.inbox_full().arrive_expecting(num_tiles * plan.tile.token_tiles * plan.num_parts *
                                       plan.fragment_bytes);
@@ -29,7 +29,7 @@ class Reducer {
     const int part = block.rank * plan.teams + consumer.team;
     for (int r = 0; r < Tile::kRowTiles; ++r) {
       const int tile = consumer.first_tile + r;
-      const int index = quotient(tile, p.per_cluster_size);
+      const int index = p.by_cluster_size.divide(tile);
       const uint32_t address = inbox(index * Tile::kTokenTiles) + part * plan.fragment_bytes;
       const bool sends = tile < plan.block_tiles && holds_tokens();
       targets_[r] = sends ? ptx::in_block(address, tile - index * plan.cluster_size) : kNowhere;

@@ -7,89 +7,79 @@
 
 namespace onchip::cuda {
 
-// Pads the last unit of x: stale shared memory could hold a NaN, which no zero weight cancels.
-alignas(kBulkCopyAlignment) static __device__ const uint16_t kZeroUnit[kUnitSlots] = {};
-
-__device__ inline int stage_units(const LinearParams& p, const Block& block, int first_unit) {
-  return min(p.plan.teams, block.units.size - first_unit);
-}
-
 // Each init costs about 40 ns, so the consumers share them.
-__device__ inline void init_ring(const LinearParams& p, const Block& block) {
+template <bool kStreamsX>
+__device__ void init_ring(const LinearParams& p, const Block& block) {
 #pragma unroll 1
   for (int stage = block.warp; stage < p.plan.num_stages; stage += p.plan.num_consumers) {
     block.weights_ready(stage).init(1);
-    block.x_ready(stage).init(1);
     block.stage_free(stage).init(p.plan.num_consumers);
-    const int num_units = max(stage_units(p, block, stage * p.plan.teams), 0);
-    block.x_ready(stage).arrive_expecting(num_units * kUnitRowBytes * block.tokens.size);
+    if constexpr (kStreamsX) {
+      block.x_ready(stage).init(1);
+      block.x_ready(stage).arrive_expecting(p.plan.teams * p.plan.x_unit_bytes);
+    }
   }
 }
 
-// Copies every `token_step`-th token of x into the ring, one stage after another.
-class XStream {
+// One stage of x, as swizzled [chunk][token][64 inputs]. What lies past its end arrives as zeros.
+class XCopy {
  public:
-  __device__ XStream(const LinearParams& p, const Block& block, int first_unit, int first_token,
-                     int token_step)
+  __device__ XCopy(const LinearParams& p, const Block& block, int stage, int first_unit)
       : p_(p),
-        from_(p.x.data + (block.tokens.begin + first_token) * p.x.row_stride +
-              (block.units.begin + first_unit) * kUnitSlots),
-        to_(block.shared + p.plan.x_offset + first_token * p.plan.x_pitch),
-        bytes_left_(2 * p.k - (block.units.begin + first_unit) * kUnitRowBytes),
-        num_tokens_(block.tokens.size - first_token),
-        token_step_(token_step) {}
+        ready_(block.x_ready(stage)),
+        to_(block.x() + stage * p.plan.x_stage_bytes),
+        first_chunk_(kUnitChunks * (block.units.begin + first_unit)),
+        first_token_(block.tokens.begin) {}
 
-  // `before_copy` runs once the addresses are ready.
-  template <class BeforeCopy>
-  __device__ void copy_next(int stage, Barrier ready, int num_units, BeforeCopy before_copy) {
-    const int padded_bytes = num_units * kUnitRowBytes;
-    const int num_bytes = min(padded_bytes, bytes_left_);
-    const uint32_t to = to_ + stage * p_.plan.stage_bytes;
-    before_copy();
-    copy_rows(ready, to, from_, p_.x.row_stride, num_bytes);
-    if (num_bytes < padded_bytes) {
-      copy_rows(ready, to + num_bytes, kZeroUnit, 0, padded_bytes - num_bytes);
+  __device__ void issue() const {
+    const int num_chunks = kUnitChunks * p_.plan.teams;
+    if (first_chunk_ + num_chunks <= p_.partial_chunk) {
+      copy(to_, p_.x_chunks, {0, first_token_, first_chunk_});
+      return;
     }
-    from_ += num_units * kUnitSlots;
-    bytes_left_ -= padded_bytes;
+    // Only a view of whole rows can end within a chunk, and it takes one copy for each.
+#pragma unroll 1
+    for (int chunk = 0; chunk < num_chunks; ++chunk) {
+      copy(to_ + chunk * p_.plan.x_unit_bytes / kUnitChunks, p_.x_rows,
+           {(first_chunk_ + chunk) * kChunkInputs, first_token_});
+    }
   }
 
  private:
-  __device__ void copy_rows(Barrier ready, uint32_t to, const uint16_t* from, int64_t row_stride,
-                            int num_bytes) const {
-    int token = 0;
-#pragma unroll 1
-    do {
-      ready.copy(to, from, num_bytes);
-      from += token_step_ * row_stride;
-      to += token_step_ * p_.plan.x_pitch;
-      token += token_step_;
-    } while (token < num_tokens_);
+  template <int kRank>
+  __device__ void copy(uint32_t to, const CUtensorMap& map, const int32_t (&corner)[kRank]) const {
+    isa::cp_async_bulk_tensor(isa::space_cluster, isa::space_global, ptx::shared_pointer<char>(to),
+                              &map, corner, ready_.word());
   }
 
   const LinearParams& p_;
-  const uint16_t* from_;
+  const Barrier ready_;
   const uint32_t to_;
-  int bytes_left_;  // of a row
-  const int num_tokens_;
-  const int token_step_;
+  const int first_chunk_;
+  const int first_token_;
 };
 
-// The consumers are idle until x arrives, so they issue its first round side by side.
+// The producer may still be filling the ring when x is ready, so the consumers fetch its first
+// round.
 __device__ inline void start_streaming_x(const LinearParams& p, const Block& block) {
-  if (block.warp < block.tokens.size && ptx::elect_one()) {
-    XStream x(p, block, 0, block.warp, p.plan.num_consumers);
-    const int end = min(block.units.size, p.plan.num_stages * p.plan.teams);
+  if (ptx::elect_one()) {
+    if (block.warp == 0) {
+      ptx::prefetch_tensor_map(&p.x_chunks);
+      if (p.k % kChunkInputs != 0) ptx::prefetch_tensor_map(&p.x_rows);
+    }
 #pragma unroll 1
-    for (int stage = 0, unit = 0; unit < end; ++stage, unit += p.plan.teams) {
-      x.copy_next(stage, block.x_ready(stage), stage_units(p, block, unit),
-                  ptx::wait_for_preceding_kernel);
+    for (int stage = block.warp; stage < p.plan.num_stages; stage += p.plan.num_consumers) {
+      if (stage * p.plan.teams >= block.units.size) break;
+      const XCopy copy(p, block, stage, stage * p.plan.teams);
+      ptx::wait_for_preceding_kernel();
+      copy.issue();
     }
   }
   __syncwarp();
 }
 
-// One thread that keeps the ring full.
+// One thread that keeps the ring full. It holds back until earlier stages have landed: loads beyond
+// what saturates memory only lengthen the queues, which delays x and starves some SMs.
 class Producer {
  public:
   __device__ Producer(const LinearParams& p, const Block& block)
@@ -101,64 +91,57 @@ class Producer {
         from_(p.records + block.units.begin * unit_stride_ +
               int64_t{block.first_tile} * p.record_bytes) {}
 
-  // Needs nothing from the preceding kernel, so it usually runs beside it. Few stages are in flight
-  // at once, or that kernel's loads would queue behind them.
+  // Needs nothing from the preceding kernel, so it usually runs beside it.
   __device__ void fill() {
-    const LinearPlan& plan = p_.plan;
+    const int depth = p_.plan.fill_depth;
+    int stage = 0;
 #pragma unroll 1
-    for (int stage = 0; stage < plan.num_stages && units_left() > 0; ++stage) {
-      if (stage >= plan.stages_in_flight)
-        block_.weights_ready(stage - plan.stages_in_flight).wait(0);
+    for (; stage < p_.plan.num_stages && !done(); ++stage) {
+      if (stage >= depth) block_.weights_ready(stage - depth).wait(0);
       copy_weights(stage);
     }
-    const int num_units = min(plan.prefetch_units, units_left());
-    if (num_units > 0)
-      block_.weights_ready(max(plan.num_stages - plan.stages_in_flight, 0)).wait(0);
-#pragma unroll 1
-    for (int unit = 0; unit < num_units; ++unit) {
-      ptx::bulk_prefetch_l2(from_ + unit * unit_stride_, unit_bytes_);
-    }
+    if (done()) return;
+    block_.weights_ready(max(stage - depth, 0)).wait(0);
+    prefetch(0);
   }
 
-  template <bool kStreamsX>
-  __device__ void refill() {
+  // Calls `between_stages` before each.
+  template <bool kStreamsX, class BetweenStages>
+  __device__ void refill(BetweenStages between_stages) {
     const LinearPlan& plan = p_.plan;
-    if (plan.release == Release::kByProgressAfterWait) ptx::wait_for_preceding_kernel();
-    release_if_due();
-    if (units_left() == 0) return;
-    XStream x(p_, block_, next_unit_, 0, 1);
-    ptx::wait_for_preceding_kernel();
-    int stage = 0;
-    uint32_t parity = 0;
+    if (plan.release == Release::kByClock) prefetch(plan.prefetch_units);
+    Cursor next;
+    Cursor landed{plan.num_stages - plan.refill_depth};
 #pragma unroll 1
-    while (units_left() > 0) {
-      const int num_units = stage_units(p_, block_, next_unit_);
-      block_.stage_free(stage).wait(parity);
-      copy_weights(stage);
+    for (; !done(); next.advance(plan.num_stages), landed.advance(plan.num_stages)) {
+      between_stages();
+      const XCopy x(p_, block_, next.stage, next_unit_);
+      block_.stage_free(next.stage).wait(next.parity);
       if constexpr (kStreamsX) {
-        block_.x_ready(stage).arrive_expecting(num_units * kUnitRowBytes * block_.tokens.size);
-        x.copy_next(stage, block_.x_ready(stage), num_units, [] {});
+        block_.x_ready(next.stage).arrive_expecting(plan.teams * plan.x_unit_bytes);
+        x.issue();
       }
-      release_if_due();
-      if (++stage == plan.num_stages) {
-        stage = 0;
-        parity ^= 1;
-      }
+      block_.weights_ready(landed.stage).wait(landed.parity);
+      copy_weights(next.stage);
     }
   }
 
  private:
-  __device__ int units_left() const { return block_.units.size - next_unit_; }
+  __device__ bool done() const { return next_unit_ == block_.units.size; }
 
-  __device__ void release_if_due() const {
-    if (units_left() <= p_.plan.release_units) ptx::release_next_kernel();
+  __device__ void prefetch(int begin) const {
+    const int end = min(begin + p_.plan.prefetch_units, block_.units.size - next_unit_);
+#pragma unroll 1
+    for (int unit = begin; unit < end; ++unit) {
+      ptx::bulk_prefetch_l2(from_ + unit * unit_stride_, unit_bytes_, policy_);
+    }
   }
 
   __device__ void copy_weights(int stage) {
-    const int num_units = stage_units(p_, block_, next_unit_);
+    const int num_units = min(p_.plan.teams, block_.units.size - next_unit_);
     const Barrier ready = block_.weights_ready(stage);
     ready.arrive_expecting(num_units * unit_bytes_);
-    uint32_t to = block_.ring() + stage * p_.plan.stage_bytes;
+    uint32_t to = block_.shared + p_.plan.ring_offset + stage * p_.plan.stage_bytes;
 #pragma unroll 1
     for (int unit = 0; unit < num_units; ++unit, from_ += unit_stride_, to += unit_bytes_) {
       ptx::bulk_copy(to, from_, unit_bytes_, ready.address, policy_);
@@ -174,22 +157,5 @@ class Producer {
   const char* from_;
   int next_unit_ = 0;
 };
-
-// The producer warp's whole job.
-template <bool kStreamsX>
-__device__ void produce(const LinearParams& p, const Block& block) {
-  // A cluster barrier counts every thread that has not ended, so this warp passes the early ones.
-  const bool meets = cluster_meets_early(p.plan);
-  if (meets) isa::barrier_cluster_arrive(isa::sem_relaxed);
-  if (meets && p.plan.x_path == XPath::kColumns) {
-    isa::barrier_cluster_wait();
-    isa::barrier_cluster_arrive(isa::sem_relaxed);
-  }
-  if (ptx::elect_one()) {
-    Producer producer(p, block);
-    producer.fill();
-    producer.refill<kStreamsX>();
-  }
-}
 
 }  // namespace onchip::cuda

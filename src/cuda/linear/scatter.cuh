@@ -1,6 +1,6 @@
-// Brings x into shared memory when bulk copies cannot: act-order, or strides and addresses that are
-// not multiples of 16 bytes. x is read in its own order, which coalesces, and each input is stored
-// to its slot. The block's whole slice of x then stays for the length of the kernel.
+// Brings x into shared memory when the copy engine cannot: act-order, or strides and addresses that
+// are not multiples of 16 bytes. x is read in its own order, which coalesces, and each input is
+// stored to its slot. The block's whole slice of x then stays for the length of the kernel.
 #pragma once
 
 #include "cuda/linear/block.cuh"
@@ -8,113 +8,99 @@
 
 namespace onchip::cuda {
 
-// The slots of inputs 2 * pair and 2 * pair + 1; -1 for none.
-__device__ inline int2 slots_of_pair(const LinearParams& p, int pair, int end) {
-  if (pair >= end) return {-1, -1};
-  if (p.slot_of_input != nullptr) return reinterpret_cast<const int2*>(p.slot_of_input)[pair];
-  return {2 * pair, 2 * pair + 1 < p.k ? 2 * pair + 1 : -1};
-}
+// Adjacent inputs that a thread reads at once: 8 where x is aligned and mapped, else 1.
+template <int kWidth>
+struct Piece {
+  struct alignas(2 * kWidth) Values {
+    uint16_t at[kWidth];
+  };
+  struct alignas(kWidth == 1 ? 4 : 16) Slots {
+    int32_t at[kWidth];
+  };
 
-// Reads two adjacent inputs of any token. Past the last pair it repeats that one,
-// which is cheaper than a test around each load.
-template <bool kInPairs>
-class PairReader {
- public:
-  PairReader() = default;
+  const uint16_t* first;  // in the block's first token
+  Slots slots;
 
-  __device__ PairReader(const LinearParams& p, const Block& block, int pair)
-      : from_(p.x.data + block.tokens.begin * p.x.row_stride +
-              2 * min(pair, (p.k - 1) / 2) * (kInPairs ? 1 : p.x.col_stride)),
-        second_(2 * pair + 1 < p.k ? p.x.col_stride : 0) {}
+  Piece() = default;
 
-  __device__ uint32_t read(int64_t token_offset) const {
-    const uint16_t* first = from_ + token_offset;
-    if constexpr (kInPairs) return *reinterpret_cast<const uint32_t*>(first);
-    return first[0] | uint32_t{first[second_]} << 16;
+  __device__ Piece(const LinearParams& p, const Block& block, int index)
+      : first(p.x.data + block.tokens.begin * p.x.row_stride +
+              index * (kWidth == 1 ? p.x.col_stride : kWidth)),
+        slots(kWidth == 1 && p.slot_of_input == nullptr
+                  ? Slots{index}
+                  : reinterpret_cast<const Slots*>(p.slot_of_input)[index]) {}
+
+  __device__ Values read(int64_t token_offset) const {
+    return *reinterpret_cast<const Values*>(first + token_offset);
   }
-
- private:
-  const uint16_t* from_;
-  int64_t second_;
 };
 
 // Each block reads all of x and keeps its own slots: cheapest for a few tokens.
-template <bool kInPairs>
+template <int kWidth>
 __device__ void scatter_rows(const LinearParams& p, const Block& block) {
-  constexpr int kBatch = kInPairs ? 8 : 2;
+  constexpr int kBatch = kWidth == 1 ? 4 : 2;
   const int num_threads = num_consumer_threads(p);
-  const int num_pairs = ceil_div(p.k, 2);
-  const auto put = [&](uint32_t row, int slot, uint16_t value) {
-    const uint32_t local = slot - block.units.begin * kUnitSlots;
-    if (local < block.units.size * kUnitSlots)
-      *ptx::shared_pointer<uint16_t>(row + 2 * local) = value;
-  };
+  const int num_pieces = p.k / kWidth;
+  const uint32_t first_slot = block.units.begin * kUnitSlots;
+  const uint32_t num_slots = block.units.size * kUnitSlots;
 #pragma unroll 1
-  for (int first = threadIdx.x; first < num_pairs; first += kBatch * num_threads) {
-    int2 slots[kBatch];
-    PairReader<kInPairs> readers[kBatch];
+  for (int index = threadIdx.x; index < num_pieces; index += kBatch * num_threads) {
+    Piece<kWidth> pieces[kBatch];
     for (int i = 0; i < kBatch; ++i) {
-      slots[i] = slots_of_pair(p, first + i * num_threads, num_pairs);
-      readers[i] = {p, block, first + i * num_threads};
+      pieces[i] = {p, block, min(index + i * num_threads, num_pieces - 1)};
     }
     ptx::wait_for_preceding_kernel();
 #pragma unroll 1
     for (int token = 0; token < block.tokens.size; ++token) {
-      const uint32_t to = block.shared + p.plan.x_offset + token * p.plan.x_pitch;
-      uint32_t values[kBatch];
-      for (int i = 0; i < kBatch; ++i) values[i] = readers[i].read(token * p.x.row_stride);
+      typename Piece<kWidth>::Values values[kBatch];
+      for (int i = 0; i < kBatch; ++i) values[i] = pieces[i].read(token * p.x.row_stride);
+      const uint32_t row = block.x() + token * p.plan.x_pitch;
+#pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        put(to, slots[i].x, values[i]);
-        put(to, slots[i].y, values[i] >> 16);
+        const uint32_t end = index + i * num_threads < num_pieces ? num_slots : 0;
+        for (int j = 0; j < kWidth; ++j) {
+          const uint32_t slot = pieces[i].slots.at[j] - first_slot;
+          if (slot < end) *ptx::shared_pointer<uint16_t>(row + 2 * slot) = values[i].at[j];
+        }
       }
     }
   }
 }
 
-// Sends one input's values for 8 tokens to the block that owns its slot. `selector` picks the low
-// or the high halves of `values`.
+// Stores one input's values for 8 tokens in the block that owns its slot.
 __device__ inline void send_column(const LinearParams& p, uint32_t columns, int slot,
-                                   const uint32_t* values, uint32_t selector) {
-  if (slot < 0) return;
-  const int owner = quotient(slot / kUnitSlots, p.per_block_units);
+                                   uint4 column) {
+  if (p.plan.cluster_size == 1) {
+    *ptx::shared_pointer<uint4>(columns + slot * kSlotColumnBytes) = column;
+    return;
+  }
+  const int owner = p.by_block_units.divide(slot / unsigned{kUnitSlots});
   const int local = slot - owner * p.plan.block_units * kUnitSlots;
-  ptx::store_cluster(
-      ptx::in_block(columns + local * kSlotColumnBytes, owner),
-      {__byte_perm(values[0], values[1], selector), __byte_perm(values[2], values[3], selector),
-       __byte_perm(values[4], values[5], selector), __byte_perm(values[6], values[7], selector)});
+  ptx::store_cluster(ptx::in_block(columns + local * kSlotColumnBytes, owner), column);
 }
 
-// Each block reads a share of the inputs and sends them on, 8 tokens to a store.
-template <int kTokenTiles, bool kInPairs>
+// Each block reads a share of the inputs, for 8 tokens at a time, and sends them on.
+template <int kWidth, int kTokenTiles>
 __device__ void scatter_columns(const LinearParams& p, const Block& block) {
-  constexpr int kTokens = kTokenTiles * kTileTokens;
-  constexpr int kBatch = kInPairs ? 2 : 1;
-  const int num_threads = num_consumer_threads(p);
-  const int share = p.plan.block_units * kUnitSlots / 2;
-  const int end = min((block.rank + 1) * share, ceil_div(p.k, 2));
+  const int first = block.rank * p.plan.block_units * (kUnitSlots / kWidth);
+  const int count = min(p.plan.block_units * (kUnitSlots / kWidth), p.k / kWidth - first);
 #pragma unroll 1
-  for (int first = block.rank * share + threadIdx.x; first < end; first += kBatch * num_threads) {
-    int2 slots[kBatch];
-    PairReader<kInPairs> readers[kBatch];
-    for (int i = 0; i < kBatch; ++i) {
-      slots[i] = slots_of_pair(p, first + i * num_threads, end);
-      readers[i] = {p, block, min(first + i * num_threads, end - 1)};
-    }
+  for (int task = threadIdx.x; task < count * kTokenTiles; task += num_consumer_threads(p)) {
+    const int tile = kTokenTiles > 1 && task >= count ? 1 : 0;
+    const Piece<kWidth> piece(p, block, first + task - tile * count);
     ptx::wait_for_preceding_kernel();
-    uint32_t values[kBatch][kTokens];
-    int64_t token_offset = 0;
-#pragma unroll
-    for (int token = 0; token < kTokens; ++token) {
-      for (int i = 0; i < kBatch; ++i) values[i][token] = readers[i].read(token_offset);
-      if (token + 1 < block.tokens.size) token_offset += p.x.row_stride;
+    typename Piece<kWidth>::Values values[kTileTokens];
+    for (int i = 0; i < kTileTokens; ++i) {
+      // Repeating the last token is cheaper than a test around each load.
+      values[i] = piece.read(min(tile * kTileTokens + i, block.tokens.size - 1) * p.x.row_stride);
     }
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      for (int tile = 0; tile < kTokenTiles; ++tile) {
-        const uint32_t columns = block.shared + p.plan.x_offset + tile * p.plan.x_pitch;
-        send_column(p, columns, slots[i].x, values[i] + tile * kTileTokens, 0x5410);
-        send_column(p, columns, slots[i].y, values[i] + tile * kTileTokens, 0x7632);
-      }
+    for (int j = 0; j < kWidth; ++j) {
+      const auto pair = [&](int i) {
+        return values[i].at[j] | uint32_t{values[i + 1].at[j]} << 16;
+      };
+      send_column(p, block.x() + tile * p.plan.x_pitch, piece.slots.at[j],
+                  {pair(0), pair(2), pair(4), pair(6)});
     }
   }
 }
@@ -122,10 +108,9 @@ __device__ void scatter_columns(const LinearParams& p, const Block& block) {
 template <int kTokenTiles>
 __device__ void scatter_x(const LinearParams& p, const Block& block) {
   const bool columns = p.plan.x_path == XPath::kColumns;
-  const bool exchanges = columns && p.plan.cluster_size > 1;
   const int num_threads = num_consumer_threads(p);
   const auto sync_writers = [&] {
-    if (exchanges) {
+    if (columns && p.plan.cluster_size > 1) {
       isa::barrier_cluster_arrive();
       isa::barrier_cluster_wait();
     } else {
@@ -134,10 +119,10 @@ __device__ void scatter_x(const LinearParams& p, const Block& block) {
   };
 
   // Slots that pad a group get no input, and must not hold a NaN.
-  const int num_bytes = p.plan.x_pitch * (columns ? kTokenTiles : p.plan.tokens);
 #pragma unroll 1
-  for (int offset = 16 * threadIdx.x; offset < num_bytes; offset += 16 * num_threads) {
-    *ptx::shared_pointer<uint4>(block.shared + p.plan.x_offset + offset) = {};
+  for (int offset = kHeaderBytes + 16 * threadIdx.x; offset < p.plan.ring_offset;
+       offset += 16 * num_threads) {
+    *ptx::shared_pointer<uint4>(block.shared + offset) = {};
   }
   if (p.slot_of_input != nullptr) {
 #pragma unroll 1
@@ -147,11 +132,11 @@ __device__ void scatter_x(const LinearParams& p, const Block& block) {
   }
   sync_writers();  // the zeros are down before any input lands
 
+  const bool wide = p.x.in_eights && p.slot_of_input != nullptr;
   if (columns) {
-    p.x.in_pairs ? scatter_columns<kTokenTiles, true>(p, block)
-                 : scatter_columns<kTokenTiles, false>(p, block);
+    wide ? scatter_columns<8, kTokenTiles>(p, block) : scatter_columns<1, kTokenTiles>(p, block);
   } else if constexpr (kTokenTiles == 1) {
-    p.x.in_pairs ? scatter_rows<true>(p, block) : scatter_rows<false>(p, block);
+    wide ? scatter_rows<8>(p, block) : scatter_rows<1>(p, block);
   }
   sync_writers();  // every input has landed
 }

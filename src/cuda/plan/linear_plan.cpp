@@ -23,47 +23,82 @@ void split_work(LinearPlan& plan, const LinearShape& shape) {
   plan.num_parts = plan.cluster_size * plan.teams;
 }
 
-bool lay_out_shared(LinearPlan& plan, const LinearShape& shape, int budget_bytes) {
-  const bool streamed = plan.x_path == XPath::kStreamed;
-  const bool columns = plan.x_path == XPath::kColumns;
-  const int x_units = streamed ? plan.teams : plan.block_units;
-  plan.x_unit_bytes = columns ? kUnitSlots * kSlotColumnBytes : kUnitRowBytes;
-  if (x_units > budget_bytes / plan.x_unit_bytes) return false;
-  plan.x_pitch = x_units * plan.x_unit_bytes + kRowPadding;
-  const int x_bytes = plan.x_pitch * (columns ? plan.tile.token_tiles : plan.tokens);
+// Returns the bytes that x needs apart from its stages.
+int64_t lay_out_x(LinearPlan& plan) {
+  const int64_t num_units = plan.block_units;
+  switch (plan.x_path) {
+    case XPath::kStreamed:
+      plan.x_unit_bytes =
+          kUnitRowBytes * (plan.tokens > kTileTokens ? 2 * kTileTokens : plan.tokens);
+      plan.x_stage_bytes = round_up(plan.teams * plan.x_unit_bytes, kSwizzleBytes);
+      return 0;
+    case XPath::kRows:
+      plan.x_unit_bytes = kUnitRowBytes;
+      return plan.tokens * (num_units * plan.x_unit_bytes + kRowPadding);
+    default:
+      plan.x_unit_bytes = kUnitSlots * kSlotColumnBytes;
+      return plan.tile.token_tiles * num_units * plan.x_unit_bytes;
+  }
+}
 
-  const int weight_bytes = plan.teams * plan.block_tiles * shape.record_bytes;
-  const int fixed_bytes = kBarrierBytes + (streamed ? 0 : x_bytes);
+bool lay_out_shared(LinearPlan& plan, const LinearShape& shape, int budget_bytes) {
+  const int64_t x_bytes = lay_out_x(plan);
+  if (x_bytes > budget_bytes) return false;
+  plan.x_pitch = static_cast<int>(x_bytes) /
+                 (plan.x_path == XPath::kRows ? plan.tokens : plan.tile.token_tiles);
+  const int fixed_bytes = kHeaderBytes + round_up(static_cast<int>(x_bytes), kChunkBytes);
   const int num_steps = std::max(ceil_div(plan.block_units, plan.teams), 1);
-  plan.stage_bytes = weight_bytes + (streamed ? x_bytes : 0);
+  plan.stage_bytes = plan.teams * plan.block_tiles * shape.record_bytes;
   plan.num_stages =
-      std::min({(budget_bytes - fixed_bytes) / plan.stage_bytes, num_steps, kMaxStages});
+      std::min({(budget_bytes - fixed_bytes) / (plan.stage_bytes + plan.x_stage_bytes), num_steps,
+                kMaxStages});
   if (plan.num_stages < std::min(num_steps, 2)) return false;
-  const int ring_bytes = plan.num_stages * plan.stage_bytes;
-  plan.x_offset = kBarrierBytes + (streamed ? weight_bytes : ring_bytes);
+  plan.ring_offset = fixed_bytes + plan.num_stages * plan.x_stage_bytes;
 
   plan.quad_lanes = std::min(ceil_div(plan.tokens, 2), 4);
   plan.fragment_bytes = plan.quad_lanes * 8 * 16;
   const int inbox_bytes = ceil_div(plan.block_tiles, plan.cluster_size) * plan.tile.token_tiles *
                           plan.num_parts * plan.fragment_bytes;
-  const int loop_bytes = fixed_bytes + ring_bytes;
+  const int loop_bytes = plan.ring_offset + plan.num_stages * plan.stage_bytes;
   plan.inbox_reuses = loop_bytes + inbox_bytes > budget_bytes;
-  plan.inbox_offset = plan.inbox_reuses ? kBarrierBytes : loop_bytes;
+  plan.inbox_offset = plan.inbox_reuses ? kHeaderBytes : loop_bytes;
   plan.shared_bytes = std::max(loop_bytes, plan.inbox_offset + inbox_bytes);
   return plan.shared_bytes <= budget_bytes;
 }
 
-void schedule_loads(LinearPlan& plan, const LinearShape& shape) {
-  const int unit_bytes = plan.block_tiles * shape.record_bytes;
-  plan.stages_in_flight = ceil_div(tuning::kBytesInFlight, plan.teams * unit_bytes);
-  plan.prefetch_units = ceil_div(tuning::kPrefetchBytes, unit_bytes);
-  plan.release_units = tuning::kReleaseBytes / unit_bytes +
-                       static_cast<int>(tuning::kReleaseShare * plan.block_units);
+void pace_loads(LinearPlan& plan, const LinearShape& shape) {
   const bool fits_ring = plan.block_units <= plan.num_stages * plan.teams;
-  plan.release = fits_ring ? Release::kAtStart : Release::kByProgress;
+  plan.fill_depth =
+      ceil_div(fits_ring ? tuning::kFillBytesOfShortKernel : tuning::kFillBytes, plan.stage_bytes);
+  plan.refill_depth =
+      std::min(std::max(ceil_div(tuning::kRefillBytes, plan.stage_bytes), 2), plan.num_stages);
+  plan.prefetch_units = ceil_div(tuning::kPrefetchBytes, plan.block_tiles * shape.record_bytes);
+}
+
+void schedule_release(LinearPlan& plan, const LinearShape& shape, const DeviceInfo& device) {
+  const bool half_of_every_sm = shape.m <= plan.tokens &&
+                                plan.num_clusters * plan.cluster_size == device.num_sms &&
+                                plan.num_clusters <= device.max_clusters[plan.cluster_size] &&
+                                plan.shared_bytes <= device.shared_bytes_for(2);
+  const double release_us = read_us(shape, device) - tuning::kReleaseLeadUs -
+                            tuning::kReleaseLeadUsPerToken * plan.tokens;
+  if (!half_of_every_sm) {
+    plan.release = Release::kAtEnd;
+  } else if (release_us <= 0) {
+    plan.release = Release::kAtStart;
+  } else {
+    plan.release = Release::kByClock;
+    plan.release_ns = static_cast<uint32_t>(1e3 * release_us);
+    plan.hold_ns = static_cast<uint32_t>(1e3 * (release_us + tuning::kPlacementUs));
+  }
 }
 
 }  // namespace
+
+double read_us(const LinearShape& shape, const DeviceInfo& device) {
+  const double num_bytes = 1.0 * shape.num_tiles * shape.num_units * shape.record_bytes;
+  return num_bytes / (tuning::kReadEfficiency * device.bytes_per_us);
+}
 
 std::optional<LinearPlan> complete_plan(const LinearChoice& choice, const LinearShape& shape,
                                         const DeviceInfo& device) {
@@ -82,7 +117,8 @@ std::optional<LinearPlan> complete_plan(const LinearChoice& choice, const Linear
   }
   // A third block on an SM would let two blocks of one kernel share it while another SM idles.
   plan.shared_bytes = std::max(plan.shared_bytes, device.shared_bytes_for(3) + 128);
-  schedule_loads(plan, shape);
+  pace_loads(plan, shape);
+  schedule_release(plan, shape, device);
   return plan;
 }
 

@@ -13,9 +13,15 @@ namespace onchip::cuda {
 
 inline constexpr int kTileTokens = 8;
 inline constexpr int kMaxStages = 8;
-inline constexpr int kBarrierBytes = 256;
 inline constexpr int kUnitRowBytes = 2 * kUnitSlots;  // one token's x for one unit
 inline constexpr int kSlotColumnBytes = 2 * kTileTokens;
+
+// The copy engine delivers x in chunks, with a swizzle that repeats every 8 of them.
+inline constexpr int kChunkInputs = 64;
+inline constexpr int kChunkBytes = 2 * kChunkInputs;
+inline constexpr int kUnitChunks = kUnitSlots / kChunkInputs;
+inline constexpr int kSwizzleBytes = 8 * kChunkBytes;
+inline constexpr int kHeaderBytes = kSwizzleBytes;  // holds the barriers
 
 // What one warp multiplies.
 struct WarpTile {
@@ -68,7 +74,8 @@ struct Range {
   int size = 0;
 };
 
-enum class Release : int32_t { kAtStart, kByProgress, kByProgressAfterWait, kAtEnd };
+// When the next kernel may start; see linear/handover.cuh.
+enum class Release : int32_t { kAtStart, kByClock, kAtEnd };
 
 struct LinearPlan : LinearChoice {
   WarpTile tile;
@@ -82,23 +89,28 @@ struct LinearPlan : LinearChoice {
   int even_tiles = 0;   // every cluster owns this many,
   int spare_tiles = 0;  // and this many clusters own one more
 
-  // Shared memory: barriers, the ring of stages, scattered x, the inbox of partial sums.
+  // Shared memory: the header, x, the ring of weights, the inbox of partial sums.
   int num_stages = 0;
+  int x_unit_bytes = 0;   // between units
+  int x_stage_bytes = 0;  // if streamed
+  int x_pitch = 0;        // if scattered: between tokens, or for kColumns between tiles of them
+  int ring_offset = 0;
   int stage_bytes = 0;
-  int x_offset = 0;
-  int x_pitch = 0;       // between tokens; for kColumns, between tiles of tokens
-  int x_unit_bytes = 0;  // between units
   int inbox_offset = 0;
   int quad_lanes = 0;         // lanes of a quad whose tokens exist
   int fragment_bytes = 0;     // one part's sums for one tile of rows and tokens
   bool inbox_reuses = false;  // it lies over the ring and x
   int shared_bytes = 0;
 
-  // When loads are issued and when the next kernel may start.
-  int stages_in_flight = 0;
+  // Stages in flight, and units read into L2 past the ring.
+  int fill_depth = 0;
+  int refill_depth = 0;
   int prefetch_units = 0;
-  Release release = Release::kAtStart;
-  int release_units = 0;  // left to load
+
+  // With kByClock: when to release and when a block may end, from the preceding kernel's end.
+  Release release = Release::kAtEnd;
+  uint32_t release_ns = 0;
+  uint32_t hold_ns = 0;
 
   // The tiles that a cluster writes.
   [[nodiscard]] constexpr Range owned_tiles(int cluster) const {
@@ -117,6 +129,9 @@ struct LinearPlan : LinearChoice {
     return {begin, std::min(int{block_units}, num_units - begin)};
   }
 };
+
+// The time that device memory needs to deliver the weights once.
+double read_us(const LinearShape& shape, const DeviceInfo& device);
 
 // Nothing if the choice exceeds the device's limits.
 std::optional<LinearPlan> complete_plan(const LinearChoice& choice, const LinearShape& shape,

@@ -1,5 +1,6 @@
 #include "cuda/plan/planner.h"
 
+#include <bit>
 #include <set>
 
 #include "cuda/plan/cost_model.h"
@@ -49,7 +50,9 @@ void add_plans(const LinearShape& shape, const SplitLimits& limits, const Device
   if (limits.cluster_size != 0 && choice.cluster_size != limits.cluster_size) return;
   if (limits.num_parts != 0 && num_parts != limits.num_parts) return;
   // Only some devices take clusters above 8, and they leave many SMs unused.
-  const bool wasteful = choice.cluster_size > 8 || num_parts > std::max(shape.num_units, 1);
+  const bool wasteful = choice.cluster_size > 8 ||
+                        !std::has_single_bit(unsigned(choice.cluster_size)) ||
+                        num_parts > std::max(shape.num_units, 1);
   if (limits.num_parts == 0 && wasteful) return;
   for (choice.row_tiles = 1; choice.row_tiles <= 2; ++choice.row_tiles) {
     for (const int count :

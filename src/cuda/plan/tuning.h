@@ -1,17 +1,62 @@
-// Constants chosen with bench/sweep_plans on an H100 SXM.
+// Constants chosen on an H100 SXM, by timing chains of layers with the rig in bench/.
 #pragma once
 
 namespace onchip::cuda::tuning {
 
-// Bytes that an SM keeps in flight while it fills its ring. This saturates device memory; more only
-// lengthens the queues that the running kernel's x must wait in.
-inline constexpr int kBytesInFlight = 24 << 10;
+// Bytes of weights that a block keeps in flight. Filling the ring competes with the running kernel,
+// which suffers more if it is still loading too; refilling must saturate memory alone.
+inline constexpr int kFillBytesOfShortKernel = 20 << 10;
+inline constexpr int kFillBytes = 16 << 10;
+inline constexpr int kRefillBytes = 36 << 10;
 
-// Read into L2, past the ring, while the preceding kernel ends.
+// Read into L2 past the ring: once when it is full and, in a long kernel, again when x is ready.
 inline constexpr int kPrefetchBytes = 16 << 10;
 
-// The next kernel starts when a block has this much left to load, plus a share of all it loads.
-inline constexpr int kReleaseBytes = 36 << 10;
-inline constexpr double kReleaseShare = 0.1;
+// The share of the peak rate of device memory that reads reach.
+inline constexpr double kReadEfficiency = 0.95;
+
+// The next kernel starts this long before memory could have delivered the weights. More tokens make
+// a kernel outlast that time by more.
+inline constexpr double kReleaseLeadUs = 7.1;
+inline constexpr double kReleaseLeadUsPerToken = -0.13;
+
+// From the release until the next kernel's blocks are placed.
+inline constexpr double kPlacementUs = 1.2;
+
+// The terms of cost_model.cpp, in microseconds: a least-squares fit to the output of
+// bench/sweep_plans on random shapes, weighted towards each shape's faster plans.
+namespace cost {
+inline constexpr double kBlock = 1.1;
+inline constexpr double kWarp = 0.018;
+inline constexpr double kNextRound = 0.38;
+inline constexpr double kMemoryStart = 0.22;
+inline constexpr double kBareLaunch = 1.1;
+inline constexpr double kRingUs = 4.0;
+inline constexpr double kBareFill = 0.33;
+
+inline constexpr double kUnit = 0.032;
+inline constexpr double kUnitLatency = 0.12;
+inline constexpr double kRowTile = 0.025;
+inline constexpr double kTokenTile = 0.032;
+inline constexpr double kRun = 0.0058;
+
+inline constexpr double kWeightByte = 2.4e-05;
+inline constexpr double kXByte = 9.2e-06;
+inline constexpr double kRingRound = 0.33;
+
+inline constexpr double kRowsStart = 0.1;
+inline constexpr double kRowsUnit = 0.0063;
+inline constexpr double kRowsLatency = 0.064;
+inline constexpr double kColumnsStart = 0.2;
+inline constexpr double kColumnsUnit = 0.019;
+inline constexpr double kColumnsLatency = 0.12;
+inline constexpr double kExchangeStart = 1.0;
+inline constexpr double kExchangeUnit = 0.037;
+
+inline constexpr double kCluster = 0.027;
+inline constexpr double kSendToken = 0.0028;
+inline constexpr double kFragment = 0.035;
+inline constexpr double kFourParts = 0.043;
+}  // namespace cost
 
 }  // namespace onchip::cuda::tuning

@@ -24,8 +24,13 @@ __device__ inline void bulk_copy(uint32_t to, const void* from, uint32_t num_byt
       : "memory");
 }
 
-__device__ inline void bulk_prefetch_l2(const void* from, uint32_t num_bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(num_bytes));
+__device__ inline void bulk_prefetch_l2(const void* from, uint32_t num_bytes, uint64_t policy) {
+  asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(from),
+               "r"(num_bytes), "l"(policy));
+}
+
+__device__ inline void prefetch_tensor_map(const void* map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(map));
 }
 
 __device__ inline void prefetch_l2(const void* from) {

@@ -7,7 +7,7 @@ namespace onchip::cuda::ptx {
 
 // The start of the block's dynamic shared memory.
 __device__ inline uint32_t shared_base() {
-  extern __shared__ __align__(128) char shared[];
+  extern __shared__ __align__(1024) char shared[];
   return __cvta_generic_to_shared(shared);
 }
 

@@ -1,0 +1,55 @@
+# make demo: install onchip and run it.  make test: every test and linter.
+PYTHON ?= python3
+VENV := .venv
+BUILD := build/develop
+DEMO := build/demo
+export PATH := $(abspath $(VENV))/bin:$(PATH)
+
+NATIVE := $(shell find bench examples include src tests -regex '.*\.\(c\|cpp\|cu\|cuh\|h\)')
+
+.PHONY: demo test build unit lint format wheel clean
+
+# PyTorch is needed only to allocate on a GPU.
+demo:
+	$(PYTHON) -m venv $(DEMO)
+	$(DEMO)/bin/pip install --quiet --config-settings=build-dir=$(DEMO)/cmake \
+	  ".$$(nvidia-smi -L >/dev/null 2>&1 && echo '[torch]')"
+	$(DEMO)/bin/onchip check
+	$(DEMO)/bin/onchip bench linear
+
+test: lint unit
+
+$(VENV)/ready: pyproject.toml tools/install-system-packages
+	tools/install-system-packages
+	test -x $(VENV)/bin/pip || $(PYTHON) -m venv $(VENV)
+	$(VENV)/bin/pip install --quiet "pip>=25.1"
+	$(VENV)/bin/pip install --quiet --group dev
+	touch $@
+
+build: $(VENV)/ready
+	cmake -S . -B $(BUILD) -G Ninja -DONCHIP_DEVELOP=ON -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python
+	cmake --build $(BUILD)
+
+wheel: $(VENV)/ready
+	rm -rf dist
+	python -m build --wheel --no-isolation -Cbuild-dir=build/wheel
+
+unit: build wheel
+	ctest --test-dir $(BUILD) --verbose
+	ONCHIP_BUILD_DIR=$(abspath $(BUILD)) python -m pytest
+
+# clang-tidy reads host code only: version 14 cannot parse sm_90a.
+lint: build
+	clang-format --dry-run --Werror $(NATIVE)
+	ruff check
+	ruff format --check
+	mypy
+	run-clang-tidy -quiet -p $(BUILD) '^$(CURDIR)/(bench|examples|src|tests)/.*\.(c|cpp)$$'
+
+format: $(VENV)/ready
+	clang-format -i $(NATIVE)
+	ruff check --fix-only
+	ruff format
+
+clean:
+	rm -rf build dist python/onchip/*.so

@@ -1,0 +1,3 @@
+from onchip.cli import main
+
+raise SystemExit(main())

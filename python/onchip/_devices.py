@@ -1,0 +1,81 @@
+"""Devices, their streams and their memory. A GPU's come from PyTorch."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from onchip import _core
+from onchip._arrays import CPU, Array
+
+
+def import_torch() -> ModuleType:
+    try:
+        import torch
+    except ImportError as error:
+        raise RuntimeError(
+            "onchip allocates GPU memory through PyTorch: pip install 'onchip[torch]'"
+        ) from error
+    return torch
+
+
+def resolve(device: Any) -> int:
+    """The index of a usable device, given as a string or a torch.device."""
+    if str(device) == "cpu":
+        return CPU
+    match = re.fullmatch(r"cuda(?::(\d{1,4}))?", str(device))
+    if match is None:
+        raise ValueError(f"device is {device!r}; pass 'cpu', 'cuda' or 'cuda:N'")
+    if match[1] is None and _torch_has_gpu():
+        index: int = import_torch().cuda.current_device()
+    else:
+        index = int(match[1] or 0)
+    _core.device_name(index)  # raises what is missing
+    if not import_torch().cuda.is_available():
+        raise RuntimeError("this build of PyTorch cannot use the GPU; install one built for CUDA")
+    return index
+
+
+def _torch_has_gpu() -> bool:
+    try:
+        return bool(import_torch().cuda.is_available())
+    except RuntimeError:
+        return False
+
+
+def name_of(device: int) -> str:
+    return "cpu" if device == CPU else f"cuda:{device}"
+
+
+def best() -> str:
+    """The GPU if onchip can use one, else the CPU."""
+    try:
+        return name_of(resolve("cuda"))
+    except RuntimeError:
+        return "cpu"
+
+
+@functools.cache
+def _stream_getter() -> Callable[[int], int]:
+    # Triton and Inductor use this too: torch.cuda.current_stream() takes as long as a launch.
+    getter: Callable[[int], int] = import_torch()._C._cuda_getCurrentRawStream
+    return getter
+
+
+def current_stream(device: int) -> int:
+    return 0 if device == CPU else _stream_getter()(device)
+
+
+def allocate(device: int, num_bytes: int) -> tuple[Array, int]:
+    """A buffer and its address."""
+    if device == CPU:
+        array = np.empty(num_bytes, np.uint8)
+        return array, array.ctypes.data
+    torch = import_torch()
+    tensor = torch.empty(num_bytes, dtype=torch.uint8, device=name_of(device))
+    return tensor, tensor.data_ptr()

@@ -1,0 +1,116 @@
+"""The product of activations and a 4-bit weight."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+import numpy as np
+
+from onchip import _core, _devices
+from onchip._arrays import Array, as_integer, dtype_name, view
+from onchip._weight import Weight, check_weight
+
+_OP = "linear"
+
+
+def linear(
+    x: Array,
+    w: Weight,
+    bias: Array | None = None,
+    *,
+    out: Array | None = None,
+    out_dtype: Any = None,
+    split_k: int | None = None,
+    batch_invariant: bool = False,
+) -> Array:
+    """x @ w.dequantize().T + bias, for x of shape (..., K) on w's device.
+
+    x is float16 or bfloat16, or float32 on the CPU, with any strides. The result has x's dtype, or
+    float32 if `out_dtype` or `out` says so. `split_k` forces the number of parts that a GPU cuts K
+    into. With `batch_invariant`, a row's bits depend neither on the other rows nor on their number.
+    """
+    return run_linear(x, w, bias, out, out_dtype, split_k, batch_invariant, overlap=True)
+
+
+def run_linear(
+    x: Array,
+    w: Weight,
+    bias: Array | None,
+    out: Array | None,
+    out_dtype: Any,
+    split_k: int | None,
+    batch_invariant: bool,
+    overlap: bool,
+) -> Array:
+    """`overlap` allows programmatic dependent launch; only benchmarks turn it off."""
+    check_weight(_OP, "w", w)
+    x_view = view(_OP, "x", x)
+    bias_view = None if bias is None else view(_OP, "bias", bias)
+    is_numpy = isinstance(x, np.ndarray)
+    if out is None:
+        result = _new_output(x, (*x_view[3][:-1], w._packed.n), out_dtype, is_numpy)
+    else:
+        result = out
+    out_view = view(_OP, "out", result)
+    if out is not None:
+        _check_output(out, out_dtype)
+    # A NumPy array has no `requires_grad`.
+    wants_gradient = (
+        getattr(x, "requires_grad", False) or getattr(bias, "requires_grad", False)
+    ) and sys.modules["torch"].is_grad_enabled()
+    if wants_gradient and (out is not None or is_numpy):
+        raise RuntimeError(f"{_OP}: onchip has no backward pass; call it under torch.no_grad()")
+
+    _core.linear(
+        x_view,
+        w._packed,
+        bias_view,
+        out_view,
+        0 if split_k is None else _num_parts(split_k),
+        bool(batch_invariant),
+        overlap,
+        _devices.current_stream(w._device),
+    )
+    if wants_gradient:
+        from onchip._autograd import without_backward
+
+        return without_backward(result, x, bias)
+    return result
+
+
+def _new_output(x: Array, shape: tuple[int, ...], dtype: Any, is_numpy: bool) -> Array:
+    if dtype is None:
+        return np.empty(shape, x.dtype) if is_numpy else x.new_empty(shape)
+    name = dtype_name(dtype)
+    if name == dtype_name(x.dtype):
+        return _new_output(x, shape, None, is_numpy)
+    if name != "float32":
+        raise TypeError(f"{_OP}: out_dtype is {name}; pass x's dtype or float32")
+    if is_numpy:
+        return np.empty(shape, np.float32)
+    return x.new_empty(shape, dtype=sys.modules["torch"].float32)
+
+
+def _check_output(out: Array, dtype: Any) -> None:
+    if dtype is not None and dtype_name(dtype) != dtype_name(out.dtype):
+        raise TypeError(
+            f"{_OP}: out is {dtype_name(out.dtype)} but out_dtype is {dtype_name(dtype)}; "
+            "pass only one of them"
+        )
+    if isinstance(out, np.ndarray):
+        if not out.flags.writeable:
+            raise ValueError(f"{_OP}: out is read-only; pass a writable array")
+        return
+    torch = sys.modules["torch"]
+    if out.requires_grad and torch.is_grad_enabled():
+        raise RuntimeError(f"{_OP}: out requires a gradient; call it under torch.no_grad()")
+    # Autograd must notice if it saved this tensor's old values.
+    torch.autograd.graph.increment_version(out)
+
+
+def _num_parts(split_k: Any) -> int:
+    parts = as_integer(_OP, "split_k", split_k, bits=32)
+    if parts < 1:
+        raise ValueError(f"{_OP}: split_k is {parts}; pass a positive number of parts, or None")
+    return parts

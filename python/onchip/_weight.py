@@ -1,0 +1,176 @@
+"""4-bit weights."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any, NoReturn
+
+import numpy as np
+
+from onchip import _core, _devices
+from onchip._arrays import CPU, Array, as_integer, is_tensor, on_host, view
+
+
+class Weight:
+    """A 4-bit matrix of shape (N, K), packed for one device.
+
+    Make one with `from_gptq`, `from_awq` or `onchip.quantize`. It lies on the device of the arrays
+    it was made from, and keeps no reference to them.
+    """
+
+    __slots__ = ("__weakref__", "_buffer", "_device", "_from_torch", "_packed")
+
+    def __init__(self, plain: _core.Plain, device: int, from_torch: bool) -> None:
+        self._device = device
+        self._from_torch = from_torch
+        layout = plain.describe(device)
+        self._buffer, address = _devices.allocate(device, layout.num_bytes)
+        self._packed = layout.at(address)
+        self._packed.pack(plain, _devices.current_stream(device))
+
+    @classmethod
+    def from_gptq(
+        cls,
+        qweight: Array,
+        qzeros: Array,
+        scales: Array,
+        g_idx: Array | None = None,
+        *,
+        group_size: int | None = None,
+        version: int = 1,
+    ) -> Weight:
+        """Reads a GPTQ layer. `version` is 2 if the config's checkpoint_format is gptq_v2.
+
+        `group_size` is the config's (-1 for a whole row). It may be left out if `g_idx` is given
+        or the shapes allow only one size.
+        """
+        op = "from_gptq"
+        words, zeros, table, index = map(on_host, (qweight, qzeros, scales, g_idx))
+        plain = _core.from_gptq(
+            view(op, "qweight", words),
+            view(op, "qzeros", zeros),
+            view(op, "scales", table),
+            None if index is None else view(op, "g_idx", index),
+            _group_size(op, group_size),
+            as_integer(op, "version", version, bits=32),
+        )
+        if plain.warning is not None:
+            warnings.warn(plain.warning, stacklevel=2)
+        return cls._beside(qweight, plain)
+
+    @classmethod
+    def from_awq(
+        cls, qweight: Array, qzeros: Array, scales: Array, *, group_size: int | None = None
+    ) -> Weight:
+        """Reads an AWQ layer of version GEMM."""
+        op = "from_awq"
+        words, zeros, table = map(on_host, (qweight, qzeros, scales))
+        plain = _core.from_awq(
+            view(op, "qweight", words),
+            view(op, "qzeros", zeros),
+            view(op, "scales", table),
+            _group_size(op, group_size),
+        )
+        return cls._beside(qweight, plain)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """(N, K), as in torch.nn.Linear."""
+        return self._packed.n, self._packed.k
+
+    @property
+    def device(self) -> str:
+        """'cpu' or 'cuda:N'."""
+        return _devices.name_of(self._device)
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that the packed weight takes."""
+        return self._packed.num_bytes
+
+    def to(self, device: Any) -> Weight:
+        """This weight on `device`: itself if it is there already, else a copy."""
+        index = _devices.resolve(device)
+        return self if index == self._device else Weight(self._unpack(), index, self._from_torch)
+
+    def copy_(self, other: Weight) -> Weight:
+        """Takes the values of `other` and keeps its own addresses, so captured graphs stay valid.
+
+        Both need the same shape, groups, scale type, symmetry and use of act-order.
+        """
+        check_weight("copy_", "other", other)
+        stream = _devices.current_stream(self._device)
+        if other._device == self._device:
+            self._packed.copy(other._packed, stream)
+        else:
+            self._packed.pack(other._unpack(), stream)
+        return self
+
+    def dequantize(self) -> Array:
+        """The fp32 matrix (N, K): a tensor if the weight is on a GPU or was made from tensors."""
+        dense = np.empty(self.shape, np.float32)
+        self._unpack().dequantize(view("dequantize", "out", dense))
+        if self._device == CPU and not self._from_torch:
+            return dense
+        return _devices.import_torch().from_numpy(dense).to(self.device)
+
+    def __repr__(self) -> str:
+        return f"Weight(shape={self.shape}, device={self.device!r}, nbytes={self.nbytes})"
+
+    def __copy__(self) -> Weight:
+        """A weight with memory of its own."""
+        clone = object.__new__(Weight)
+        clone._device, clone._from_torch = self._device, self._from_torch
+        clone._buffer, address = _devices.allocate(self._device, self.nbytes)
+        clone._packed = self._packed.at(address)
+        return clone.copy_(self)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Weight:
+        return self.__copy__()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            "a Weight cannot be pickled, as its layout may change between releases; "
+            "keep the checkpoint that it was made from"
+        )
+
+    @classmethod
+    def _beside(cls, source: Array, plain: _core.Plain) -> Weight:
+        from_torch = is_tensor(source)
+        return cls(plain, source.get_device() if from_torch else CPU, from_torch)
+
+    def _unpack(self) -> _core.Plain:
+        """The result may view this weight's buffer: drop it first."""
+        return self._packed.unpack(_devices.current_stream(self._device))
+
+
+def quantize(dense: Array, group_size: int = 128, symmetric: bool = False) -> Weight:
+    """Rounds a matrix (N, K) to the nearest 4-bit values, with one scale per `group_size` inputs.
+
+    -1 makes each row one group. Scales take the dtype of `dense` (float32 for float64).
+    """
+    op = "quantize"
+    values = on_host(dense)
+    if str(getattr(values, "dtype", "")).endswith("float64"):
+        values = values.float() if is_tensor(values) else values.astype(np.float32)
+    plain = _core.quantize(
+        view(op, "dense", values), as_integer(op, "group_size", group_size), bool(symmetric)
+    )
+    return Weight._beside(dense, plain)
+
+
+def check_weight(op: str, name: str, value: object) -> None:
+    if not isinstance(value, Weight):
+        raise TypeError(
+            f"{op}: {name} is a {type(value).__name__}; pass a Weight from onchip.quantize, "
+            "Weight.from_gptq or Weight.from_awq"
+        )
+
+
+def _group_size(op: str, group_size: int | None) -> int:
+    """As the C API takes it, where 0 stands for None."""
+    if group_size is None:
+        return 0
+    if group_size == 0:
+        raise ValueError(f"{op}: group_size is 0; pass a positive size, or -1 for a whole row")
+    return as_integer(op, "group_size", group_size)

@@ -1,0 +1,61 @@
+"""`onchip bench`: each suite checks its results, times them and reports."""
+
+from __future__ import annotations
+
+import argparse
+import importlib.util
+import json
+from pathlib import Path
+
+from rich.console import Console
+
+import onchip
+from onchip import _core, _devices
+from onchip.bench import linear, shapes, splitk
+
+_SUITES = {"linear": linear, "splitk": splitk}
+
+
+def add_suites(parser: argparse.ArgumentParser) -> None:
+    suites = parser.add_subparsers(dest="suite", required=True)
+    for name, suite in _SUITES.items():
+        command = suites.add_parser(name, help=suite.__doc__, description=suite.__doc__)
+        add = command.add_argument
+        add("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
+        add("--shape", type=shapes.parse, nargs="+", action="extend", metavar="KxN")
+        add("--m", type=shapes.positive, nargs="+", action="extend", help="numbers of tokens")
+        add("--dtype", choices=["float16", "bfloat16", "float32"], default="float16")
+        add("--json", type=Path, metavar="FILE", help="write the figures there too")
+        add("--plot", type=Path, metavar="FILE", help="draw them there (needs matplotlib)")
+        suite.add_arguments(command)
+
+
+def run(console: Console, args: argparse.Namespace) -> None:
+    suite = _SUITES[args.suite]
+    _check_outputs(args)
+    index = _devices.resolve(args.device or _devices.best())
+    device = _devices.name_of(index)
+    hardware = _core.device_name(index)
+    console.print(f"onchip {onchip.__version__} on {device} ({hardware}), {args.dtype}")
+
+    rows = suite.measure(console, args, device)
+    if args.json is not None:
+        head = {"suite": args.suite, "version": onchip.__version__, "hardware": hardware}
+        args.json.write_text(json.dumps({**head, "dtype": args.dtype, "rows": rows}, indent=1))
+    if args.plot is not None:
+        figure = suite.plot(rows)
+        figure.suptitle(f"onchip bench {args.suite}: {hardware}, {args.dtype}")
+        figure.savefig(args.plot)
+
+
+def _check_outputs(args: argparse.Namespace) -> None:
+    """Fails now, not after minutes of measuring."""
+    for path in filter(None, (args.json, args.plot)):
+        if path.is_dir() or not path.parent.is_dir():
+            raise ValueError(f"cannot write {path}: name a file in a folder that exists")
+    if args.plot is None:
+        return
+    if args.plot.suffix.lower() not in (".pdf", ".png", ".svg"):
+        raise ValueError(f"--plot is {args.plot}; name a .png, .svg or .pdf file")
+    if importlib.util.find_spec("matplotlib") is None:
+        raise RuntimeError("--plot needs matplotlib: pip install 'onchip[plot]'")

@@ -1,0 +1,146 @@
+"""Other libraries' kernels for the same layer. None of them is a dependency.
+
+Peers get the easiest form of the work: K and N padded to whole tiles, and act-order undone, with x
+padded and reordered before the clock starts.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from onchip import _devices
+from onchip._arrays import Array, is_tensor
+from onchip._samples import Layer
+
+_TILE_K = 128
+_TILE_N = 64
+
+
+@dataclasses.dataclass
+class Prepared:
+    weight: Any  # deep-copied for rotation
+    num_bytes: int
+    run: Callable[[Any, Array], Array]  # (weight, x) -> y
+    adapt: Callable[[Array], Array]  # x, as this peer takes it
+
+
+class Unpacked:
+    """A layer as plain tensors on the GPU: codes [N, K], scales and zeros [N, groups]."""
+
+    def __init__(self, layer: Layer, device: str, dtype: str) -> None:
+        self.torch = torch = _devices.import_torch()
+        spec = layer.spec
+        self.dtype = getattr(torch, dtype)
+        self.symmetric = not spec.zero_points
+        self.order = torch.from_numpy(np.argsort(layer.g_idx, kind="stable")).to(device)
+        self.k = spec.k + -spec.k % int(np.lcm(_TILE_K, max(spec.group_size, 1)))
+        self.n = spec.n + -spec.n % _TILE_N
+        self.group_size = self.k if spec.group_size == -1 else spec.group_size
+        num_groups = self.k // self.group_size
+
+        def nibbles(words: Array) -> Array:
+            pairs = torch.from_numpy(words).to(device).contiguous().view(torch.uint8)
+            return torch.stack([pairs & 15, pairs >> 4], -1).flatten(1)
+
+        codes = nibbles(layer.qweight).unflatten(1, (spec.n, 8)).transpose(0, 1).flatten(1)
+        self.codes = self._pad(codes[:, self.order], self.n, self.k)
+        self.zeros = self._pad(nibbles(layer.qzeros)[:, : spec.n].T, self.n, num_groups, 8)
+        self.scales = self._pad(torch.from_numpy(layer.scales).to(device).T, self.n, num_groups)
+        self.num_bytes = self.n * self.k // 2
+
+    def adapt(self, x: Array) -> Array:
+        return self._pad(x[:, self.order], len(x), self.k)
+
+    def words(self, nibbles: Array) -> Array:
+        """Packs the last dimension into int32, lowest nibble first."""
+        return (nibbles[:, 0::2] | nibbles[:, 1::2] << 4).contiguous().view(self.torch.int32)
+
+    def _pad(self, matrix: Array, rows: int, cols: int, value: int = 0) -> Array:
+        padding = 0, cols - matrix.shape[1], 0, rows - matrix.shape[0]
+        return self.torch.nn.functional.pad(matrix, padding, value=value).contiguous()
+
+
+def _dense(layer: Unpacked) -> Prepared:
+    codes = layer.codes.view(layer.n, -1, layer.group_size).half()
+    weight = ((codes - layer.zeros[..., None]) * layer.scales[..., None]).flatten(1).to(layer.dtype)
+    linear = layer.torch.nn.functional.linear
+    return Prepared(weight, weight.nbytes, lambda weight, x: linear(x, weight), layer.adapt)
+
+
+def _tinygemm(layer: Unpacked) -> Prepared:
+    """PyTorch's own int4 kernel, which takes bfloat16 only."""
+    torch = layer.torch
+    pairs = (layer.codes[:, 0::2] << 4 | layer.codes[:, 1::2]).contiguous()
+    offsets = (8 - layer.zeros.float()) * layer.scales
+    tables = torch.stack([layer.scales.float().T, offsets.T], -1).bfloat16().contiguous()
+    return Prepared(
+        (torch._convert_weight_to_int4pack(pairs, 8), tables),
+        layer.num_bytes,
+        lambda weight, x: torch._weight_int4pack_mm(x, weight[0], layer.group_size, weight[1]),
+        lambda x: layer.adapt(x).bfloat16(),
+    )
+
+
+def _humming(layer: Unpacked) -> Prepared:
+    from humming.layer import HummingLayer
+
+    config = {"quant_method": "gptq", "bits": 4, "checkpoint_format": "gptq_v2"}
+    module = HummingLayer(
+        shape_n=layer.n,
+        shape_k=layer.k,
+        weight_config={**config, "group_size": layer.group_size, "sym": layer.symmetric},
+        torch_dtype=layer.dtype,
+    ).to(layer.codes.device)
+    module.load_from_tensors(
+        {
+            "qweight": layer.words(layer.codes).T,
+            "qzeros": layer.words(layer.zeros.T),
+            "scales": layer.scales.T,
+            "g_idx": layer.torch.arange(layer.k) // layer.group_size,
+        }
+    )
+    module.transform()
+    return Prepared(module, layer.num_bytes, lambda module, x: module(x), layer.adapt)
+
+
+def _gemlite(layer: Unpacked) -> Prepared:
+    from gemlite import DType, GemLiteLinear
+
+    dtype = DType.FP16 if layer.dtype == layer.torch.float16 else DType.BF16
+    module = GemLiteLinear(4, layer.group_size, layer.k, layer.n, dtype, dtype)
+    zeros = 8 if layer.symmetric else layer.zeros.to(layer.dtype)
+    module.pack(layer.codes, layer.scales.to(layer.dtype), zeros)
+    return Prepared(module, layer.num_bytes, lambda module, x: module(x), layer.adapt)
+
+
+# Each with the module that it needs.
+_ON_GPU = {
+    "dense": ("torch", _dense),
+    "tinygemm": ("torch", _tinygemm),
+    "humming": ("humming", _humming),
+    "gemlite": ("gemlite", _gemlite),
+}
+NAMES = tuple(_ON_GPU)
+
+
+def available(device: str) -> list[str]:
+    if device == "cpu":
+        return ["dense"]
+    return [name for name, (module, _) in _ON_GPU.items() if importlib.util.find_spec(module)]
+
+
+def prepare(name: str, layer: Layer, device: str, dtype: str) -> Prepared:
+    if device != "cpu":
+        return _ON_GPU[name][1](Unpacked(layer, device, dtype))
+    dense = layer.weight.dequantize()
+    return Prepared(
+        dense,
+        dense.nbytes,
+        lambda dense, x: x @ dense.T,
+        lambda x: x.float().numpy() if is_tensor(x) else x.astype(np.float32),
+    )

@@ -1,0 +1,103 @@
+"""Microseconds per call, on inputs that no cache can serve."""
+
+from __future__ import annotations
+
+import copy
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from onchip import _devices
+
+Call = Callable[[], object]
+T = TypeVar("T")
+
+_ROTATED_BYTES = 320_000_000  # six times an H100's L2 cache
+_MAX_COPIES = 8192
+_MIN_ROUNDS = 32
+
+
+class Rotation(Generic[T]):
+    """Copies of a weight, to be used in turn. The CPU's reference is slow enough with one."""
+
+    def __init__(self, weight: T, num_bytes: int, device: str) -> None:
+        count = 1 if device == "cpu" else min(_ROTATED_BYTES // num_bytes + 1, _MAX_COPIES)
+        self.copies = [weight] + [copy.deepcopy(weight) for _ in range(count - 1)]
+
+    def calls(self, run: Callable[[T], object]) -> list[Call]:
+        return [lambda weight=weight: run(weight) for weight in self.copies]  # type: ignore[misc]
+
+
+def time_us(layers: Sequence[Sequence[Call]], device: str) -> float:
+    """The time of one call of each layer in turn; a layer has a call for each of its copies."""
+    if device == "cpu":
+        return _median_wall_us(lambda: [calls[0]() for calls in layers])
+    num_copies = min(map(len, layers))
+    num_rounds = -(-_MIN_ROUNDS // num_copies) * num_copies
+
+    def rounds(count: int) -> None:
+        for index in range(count):
+            for calls in layers:
+                calls[index % len(calls)]()
+
+    torch = _devices.import_torch()
+    graph = torch.cuda.CUDAGraph()
+    stream = torch.cuda.Stream(device)
+    torch.cuda.synchronize(device)
+    # torch.cuda.graph() would also empty the allocator's cache and run Python's collector.
+    with torch.cuda.stream(stream):
+        rounds(1)
+        graph.capture_begin()
+        try:
+            rounds(num_rounds)
+        finally:
+            graph.capture_end()
+        return _median_gpu_us(graph.replay) / num_rounds
+
+
+def host_us(call: Call, device: str) -> float:
+    """What one eager call costs the host, with the GPU never waited for."""
+    if device == "cpu":
+        return _median_wall_us(call)
+    count = 100
+    times = []
+    for _ in range(9):
+        _devices.import_torch().cuda.synchronize(device)
+        start = time.perf_counter()
+        for _ in range(count):
+            call()
+        times.append(1e6 * (time.perf_counter() - start) / count)
+    return statistics.median(times)
+
+
+def read_bytes_per_us(device: str) -> float:
+    """The rate at which the device reads memory far larger than its caches."""
+    if device == "cpu":
+        array = np.ones(_ROTATED_BYTES // 8, np.int64)
+        return array.nbytes / _median_wall_us(array.max)
+    torch = _devices.import_torch()
+    with torch.cuda.device(device):
+        tensor = torch.rand(2 * _ROTATED_BYTES, device=device)
+        return float(tensor.nbytes / _median_gpu_us(tensor.sum))
+
+
+def _median_wall_us(call: Call) -> float:
+    times = []
+    for _ in range(3):
+        start = time.perf_counter()
+        call()
+        times.append(1e6 * (time.perf_counter() - start))
+    return statistics.median(times)
+
+
+def _median_gpu_us(call: Call) -> float:
+    torch = _devices.import_torch()
+    marks: list[Any] = [torch.cuda.Event(enable_timing=True) for _ in range(6)]
+    for mark in marks:
+        call()
+        mark.record()
+    marks[-1].synchronize()
+    return 1e3 * float(statistics.median(map(torch.cuda.Event.elapsed_time, marks, marks[1:])))

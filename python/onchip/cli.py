@@ -1,0 +1,36 @@
+"""The `onchip` command."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from rich.console import Console
+
+import onchip
+from onchip import _check, bench
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="onchip", description=onchip.__doc__)
+    parser.add_argument("--version", action="version", version=f"onchip {onchip.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    check = commands.add_parser("check", help="compare every operation with the fp64 reference")
+    check.add_argument("--device", help="cpu, cuda or cuda:N (default: all that can be used)")
+    bench.add_suites(commands.add_parser("bench", help="time operations beside their peers"))
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    # A pipe has no width, and rich would cut the tables to 80 columns.
+    console = Console(markup=False, highlight=False, width=None if sys.stdout.isatty() else 200)
+    try:
+        if args.command == "check":
+            return 0 if _check.run(console, args.device) else 1
+        bench.run(console, args)
+    except (MemoryError, OSError, RuntimeError, TypeError, ValueError) as error:
+        print(f"onchip: {error}", file=sys.stderr)
+        return 1
+    return 0

@@ -1,0 +1,43 @@
+#include "cuda/runtime/tensor_map.h"
+
+#include <cudaTypedefs.h>
+
+#include <array>
+
+#include "cuda/runtime/error.h"
+
+namespace onchip::cuda {
+namespace {
+
+// Looked up at run time, so that the library loads on a machine with no driver.
+PFN_cuTensorMapEncodeTiled_v12000 find_encoder() {
+  void* function = nullptr;
+  cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault);
+  return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
+}
+
+}  // namespace
+
+Status encode_swizzled(void* data, std::initializer_list<MapDim> dims, CUtensorMap& map) {
+  static const auto encode = find_encoder();
+  if (encode == nullptr) return unsupported("the NVIDIA driver lacks cuTensorMapEncodeTiled");
+  constexpr size_t kMaxDims = 5;
+  constexpr std::array<cuuint32_t, kMaxDims> kSteps = {1, 1, 1, 1, 1};
+  std::array<cuuint64_t, kMaxDims> sizes{};
+  std::array<cuuint64_t, kMaxDims> strides{};
+  std::array<cuuint32_t, kMaxDims> box{};
+  cuuint32_t rank = 0;
+  for (const MapDim& dim : dims) {
+    sizes[rank] = dim.size;
+    strides[rank] = dim.stride_bytes;
+    box[rank++] = dim.box;
+  }
+  const CUresult result =
+      encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank, data, sizes.data(), &strides[1],
+             box.data(), kSteps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+             CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  if (result == CUDA_SUCCESS) return Status::ok();
+  return {StatusCode::kFailed, concat("CUDA failed to describe a tensor: driver error ", result)};
+}
+
+}  // namespace onchip::cuda

@@ -1,0 +1,23 @@
+// Descriptors for the copy engine.
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+#include <initializer_list>
+
+#include "core/status.h"
+
+namespace onchip::cuda {
+
+struct MapDim {
+  int64_t size;
+  int64_t stride_bytes;
+  int box;  // how much of it one copy takes
+};
+
+// A map of 16-bit elements, innermost dimension first, whose boxes land with the 128-byte swizzle.
+// The address and the outer strides are multiples of 16.
+Status encode_swizzled(void* data, std::initializer_list<MapDim> dims, CUtensorMap& map);
+
+}  // namespace onchip::cuda

@@ -1,0 +1,110 @@
+#include <gmock/gmock.h>
+#include <onchip/onchip.h>
+
+#include <array>
+#include <thread>
+#include <vector>
+
+namespace {
+
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+
+constexpr onchip_device kCpu{ONCHIP_CPU, 0};
+
+onchip_tensor view(void* data, std::initializer_list<int64_t> shape) {
+  return onchip_tensor_view(data, ONCHIP_FLOAT32, kCpu, static_cast<int32_t>(shape.size()),
+                            shape.begin());
+}
+
+// A 2 x 4 weight that 4 bits hold exactly, and one token.
+class CApi : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    const onchip_tensor matrix = view(dense.data(), {2, 4});
+    ASSERT_EQ(onchip_plain_quantize(&matrix, -1, 0, &plain), ONCHIP_OK);
+    ASSERT_EQ(onchip_weight_describe(plain, kCpu, &w), ONCHIP_OK);
+    buffer.resize(w.num_bytes);
+    w.data = buffer.data();
+    ASSERT_EQ(onchip_weight_pack(plain, &w, nullptr), ONCHIP_OK);
+  }
+
+  void TearDown() override { onchip_plain_free(plain); }
+
+  onchip_status linear() { return onchip_linear(&x, &w, nullptr, &y, nullptr, nullptr); }
+
+  void expect_refusal(onchip_status status, const char* message) {
+    EXPECT_EQ(linear(), status);
+    EXPECT_THAT(onchip_last_error(), HasSubstr(message));
+    EXPECT_THAT(outputs, Each(-1));
+  }
+
+  std::array<float, 8> dense = {0, 1, 2, 15, -7, 8, 0, 3};
+  std::array<float, 4> inputs = {1, 2, 3, 4};
+  std::array<float, 2> outputs = {-1, -1};
+  onchip_tensor x = view(inputs.data(), {4});
+  onchip_tensor y = view(outputs.data(), {2});
+  onchip_plain* plain = nullptr;
+  onchip_weight w{};
+  std::vector<char> buffer;
+};
+
+TEST_F(CApi, MultipliesAndUnpacks) {
+  EXPECT_EQ(w.settled, 1);
+  ASSERT_EQ(linear(), ONCHIP_OK);
+  EXPECT_THAT(outputs, ElementsAre(68, 21));
+
+  onchip_plain* unpacked = nullptr;
+  std::array<float, 8> values{};
+  const onchip_tensor out = view(values.data(), {2, 4});
+  ASSERT_EQ(onchip_weight_unpack(&w, nullptr, &unpacked), ONCHIP_OK);
+  EXPECT_EQ(onchip_plain_dequantize(unpacked, &out), ONCHIP_OK);
+  EXPECT_EQ(values, dense);
+  onchip_plain_free(unpacked);
+}
+
+TEST_F(CApi, NamesANullArgument) {
+  EXPECT_EQ(onchip_linear(&x, nullptr, nullptr, &y, nullptr, nullptr), ONCHIP_INVALID_VALUE);
+  EXPECT_STREQ(onchip_last_error(), "linear: w is null");
+}
+
+TEST_F(CApi, RefusesAWeightWithoutABuffer) {
+  w.data = nullptr;
+  expect_refusal(ONCHIP_INVALID_VALUE, "aligned to 16");
+  w = {};
+  expect_refusal(ONCHIP_INVALID_VALUE, "onchip_weight_describe");
+}
+
+TEST_F(CApi, RefusesMalformedViews) {
+  const onchip_tensor good = x;
+  const auto expect_after = [&](auto change, onchip_status status, const char* message) {
+    x = good;
+    change();
+    expect_refusal(status, message);
+  };
+  expect_after([&] { x.dtype = 99; }, ONCHIP_INVALID_TYPE, "x is dtype 99");
+  expect_after([&] { x.ndim = -1; }, ONCHIP_INVALID_VALUE, "-1 dimensions");
+  expect_after([&] { x.shape[0] = -4; }, ONCHIP_INVALID_VALUE, "negative");
+  expect_after([&] { x.data = nullptr; }, ONCHIP_INVALID_VALUE, "x has address");
+  expect_after([&] { x.data = buffer.data() + 1; }, ONCHIP_INVALID_VALUE, "aligned to 4");
+  expect_after([&] { x.device.type = 7; }, ONCHIP_INVALID_VALUE, "x is on device {7, 0}");
+}
+
+TEST_F(CApi, RefusesAStridedCheckpoint) {
+  onchip_tensor matrix = view(dense.data(), {2, 2});
+  matrix.strides[0] = 4;
+  onchip_plain* result = nullptr;
+  EXPECT_EQ(onchip_plain_quantize(&matrix, -1, 0, &result), ONCHIP_INVALID_VALUE);
+  EXPECT_THAT(onchip_last_error(), HasSubstr("contiguous"));
+  EXPECT_EQ(result, nullptr);
+}
+
+TEST_F(CApi, KeepsEachThreadsLastError) {
+  w.data = nullptr;
+  ASSERT_NE(linear(), ONCHIP_OK);
+  std::thread([] { EXPECT_STREQ(onchip_last_error(), ""); }).join();
+  EXPECT_THAT(onchip_last_error(), HasSubstr("linear"));
+}
+
+}  // namespace

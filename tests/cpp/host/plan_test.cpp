@@ -1,0 +1,123 @@
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <random>
+
+#include "cuda/plan/planner.h"
+#include "cuda/plan/small_divisor.h"
+
+namespace onchip::cuda {
+namespace {
+
+constexpr DeviceInfo kH100{
+    .num_sms = 132,
+    .block_shared_bytes = 227 << 10,
+    .sm_shared_bytes = 228 << 10,
+    .reserved_shared_bytes = 1 << 10,
+    .bytes_per_us = 3.35e6,
+    .max_clusters = {0, 132, 66, 39, 30, 22, 17, 15, 15, 9, 7, 7, 7, 7, 7, 7, 7}};
+
+// The smallest slice of a partitioned H100.
+constexpr DeviceInfo kSlice{.num_sms = 16,
+                            .block_shared_bytes = 227 << 10,
+                            .sm_shared_bytes = 228 << 10,
+                            .reserved_shared_bytes = 1 << 10,
+                            .bytes_per_us = 4e5,
+                            .max_clusters = {0, 16, 8, 5, 4, 3, 2, 2, 2}};
+
+LinearShape shape_of(int64_t m, int64_t k, int64_t n, int run_length = 128,
+                     bool streamable = true) {
+  const WeightSpec spec{
+      .n = n, .k = k, .scale_dtype = DType::kFloat32, .shift = Shift::kZeroPoints};
+  const PackedLayout layout = layout_of(spec, {run_length, static_cast<int32_t>(k), false});
+  return {planned_tokens(m),   k,         layout.num_tiles, layout.num_units, run_length,
+          layout.record_bytes, streamable};
+}
+
+void expect_covers_once(const LinearPlan& plan, const LinearShape& shape) {
+  int next = 0;
+  for (int cluster = 0; cluster < plan.num_clusters; ++cluster) {
+    const Range owned = plan.owned_tiles(cluster);
+    const int first = plan.first_loaded_tile(cluster);
+    ASSERT_EQ(owned.begin, next);
+    next += owned.size;
+    ASSERT_TRUE(0 <= first && first <= owned.begin);
+    ASSERT_TRUE(next <= first + plan.block_tiles && first + plan.block_tiles <= shape.num_tiles);
+  }
+  EXPECT_EQ(next, shape.num_tiles);
+  next = 0;
+  for (int rank = 0; rank < plan.cluster_size; ++rank) {
+    ASSERT_EQ(plan.units_of(rank).begin, next);
+    next += plan.units_of(rank).size;
+  }
+  EXPECT_EQ(next, shape.num_units);
+  EXPECT_GE(plan.team_warps * plan.row_tiles, plan.block_tiles);
+  EXPECT_GE(plan.tile.token_tiles * kTileTokens, plan.tokens);
+}
+
+void expect_within_limits(const LinearPlan& plan, const DeviceInfo& device) {
+  EXPECT_GT(device.max_clusters[plan.cluster_size], 0);
+  EXPECT_LT(plan.num_consumers, plan.tile.max_warps());
+  EXPECT_GE(plan.num_consumers, plan.tile.token_tiles);
+  EXPECT_LE(plan.shared_bytes, device.block_shared_bytes);
+  EXPECT_TRUE(1 <= plan.num_stages && plan.num_stages <= kMaxStages);
+  EXPECT_TRUE(1 <= plan.refill_depth && plan.refill_depth <= plan.num_stages);
+  EXPECT_LE(plan.teams * plan.x_unit_bytes,
+            plan.x_path == XPath::kStreamed ? plan.x_stage_bytes : 1 << 30);
+  const int loop_end = plan.ring_offset + plan.num_stages * plan.stage_bytes;
+  EXPECT_LE(loop_end, plan.shared_bytes);
+  EXPECT_TRUE(plan.inbox_reuses || plan.inbox_offset >= loop_end);
+  EXPECT_EQ(plan.ring_offset % kBulkCopyAlignment + plan.inbox_offset % kBulkCopyAlignment, 0);
+}
+
+TEST(Plans, CoverRandomProblemsOnceWithinTheDevicesLimits) {
+  std::mt19937 random(1);
+  const auto up_to = [&](int bits) {
+    return static_cast<int64_t>(std::exp2(std::uniform_real_distribution<double>(0, bits)(random)));
+  };
+  for (int trial = 0; trial < 400; ++trial) {
+    const DeviceInfo& device = trial % 4 == 0 ? kSlice : kH100;
+    const LinearShape shape =
+        shape_of(up_to(8), up_to(17), up_to(19), 16 << random() % 4, random() % 2 == 0);
+    const std::vector plans = candidate_plans(shape, {}, device);
+    ASSERT_FALSE(plans.empty());
+    for (const LinearPlan& plan : plans) {
+      expect_covers_once(plan, shape);
+      expect_within_limits(plan, device);
+      ASSERT_FALSE(HasFailure()) << "trial " << trial;
+    }
+  }
+}
+
+TEST(Plans, ExistUpToTheStatedLimits) {
+  EXPECT_TRUE(plan_linear(shape_of(1 << 30, kMaxWeightDim, kMaxWeightDim), {}, kH100));
+  EXPECT_TRUE(plan_linear(shape_of(16, 1 << 19, 4096, 16, false), {}, kH100));
+  EXPECT_TRUE(plan_linear(shape_of(16, 100'000, 4096, 16, false), {.num_parts = 1}, kH100));
+  EXPECT_FALSE(plan_linear(shape_of(1, kMaxWeightDim, 4096, 128, false), {}, kH100));
+}
+
+TEST(Plans, SplitOnlyAsAsked) {
+  for (const int parts : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 32, 64}) {
+    for (const int m : {1, 16, 100}) {
+      const auto plan = plan_linear(shape_of(m, 4096, 4096), {.num_parts = parts}, kH100);
+      EXPECT_EQ(plan.value_or(LinearPlan{}).num_parts, parts);
+    }
+  }
+  EXPECT_FALSE(plan_linear(shape_of(1, 4096, 4096), {.num_parts = 17}, kH100));
+}
+
+TEST(Plans, SplitWhenRowsAloneWouldLeaveWarpsIdle) {
+  EXPECT_GE(plan_linear(shape_of(1, 8192, 1024), {}, kH100).value().num_parts, 8);
+  EXPECT_LE(plan_linear(shape_of(1, 4096, 32768), {}, kH100).value().num_parts, 2);
+}
+
+TEST(SmallDivisor, IsExactInItsRange) {
+  for (int divisor = 1; divisor <= 1 << 9; ++divisor) {
+    for (int value = 0; value < 1 << 11; ++value) {
+      ASSERT_EQ(SmallDivisor(divisor).divide(value), value / divisor);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace onchip::cuda

@@ -1,0 +1,60 @@
+import json
+
+import pytest
+
+import onchip
+from onchip.cli import main
+
+
+def test_check_passes_and_names_every_device(capsys):
+    assert main(["check"]) == 0
+    output = capsys.readouterr().out
+    assert "cpu: fp64 reference" in output
+    assert "cuda" in output
+
+
+def test_check_and_bench_notice_a_wrong_result(monkeypatch, capsys):
+    right = onchip.linear
+    monkeypatch.setattr(onchip, "linear", lambda *args, **kwargs: right(*args, **kwargs) * 1.01)
+    assert main(["check", "--device", "cpu"]) == 1
+    assert "FAILED" in capsys.readouterr().out
+    assert main(["bench", "linear", "--device", "cpu", "--shape", "128x64"]) == 1
+    assert "onchip is wrong" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        ["linear", "--peers", "dense"],
+        ["linear", "--peers", "dense", "--zero-points", "--act-order", "--dtype", "bfloat16"],
+        ["splitk", "--splits", "2"],
+    ],
+)
+def test_bench_writes_figures_and_a_plot(backend, options, tmp_path):
+    data, picture = tmp_path / "figures.json", tmp_path / "plot.png"
+    common = ["--device", backend.device, "--shape", "1096x1000", "--m", "1", "3"]
+    assert main(["bench", *options, *common, "--json", str(data), "--plot", str(picture)]) == 0
+    rows = json.loads(data.read_text())["rows"]
+    assert [(row["layer"], row["m"]) for row in rows] == [("1096x1000", 1), ("1096x1000", 3)]
+    assert all(row["us"] > 0 and row["speedup"] > 0 for row in rows)
+    assert picture.read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--device", "tpu"], "device is 'tpu'"),
+        (["--json", "no/such/folder.json"], "folder that exists"),
+        (["--plot", "plot.txt"], ".png"),
+        (["--device", "cpu", "--peers", "gemlite"], "gemlite cannot run on cpu"),
+    ],
+)
+def test_bench_refuses_bad_options_before_measuring(options, message, capsys):
+    assert main(["bench", "linear", *options]) == 1
+    assert message in capsys.readouterr().err
+
+
+def test_bench_explains_a_malformed_shape(capsys):
+    with pytest.raises(SystemExit):
+        main(["bench", "linear", "--shape", "4096"])
+    assert "4096x6144" in capsys.readouterr().err
