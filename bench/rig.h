@@ -41,7 +41,7 @@ class Layer {
   }
 
  private:
-  static constexpr int64_t kPoolBytes = 400'000'000;
+  static constexpr int64_t kPoolBytes = 1'300'000'000;
   static constexpr int64_t kMaxCopies = 128;
 
   [[nodiscard]] PackedWeight weight_at(int64_t copy) const {

@@ -81,7 +81,7 @@ def run_linear(
 
 def _new_output(x: Array, shape: tuple[int, ...], dtype: Any, is_numpy: bool) -> Array:
     if dtype is None:
-        return np.empty(shape, x.dtype) if is_numpy else x.new_empty(shape)
+        return np.empty(shape, x.dtype) if is_numpy else x.new_empty(*shape)
     name = dtype_name(dtype)
     if name == dtype_name(x.dtype):
         return _new_output(x, shape, None, is_numpy)

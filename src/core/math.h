@@ -18,7 +18,9 @@ constexpr Int round_up(Int value, std::type_identity_t<Int> multiple) {
 
 inline constexpr int kNibblesPerWord = 8;
 
-constexpr uint32_t nibble(uint32_t word, int64_t index) { return (word >> (4 * index)) & 15U; }
+constexpr uint32_t nibble(uint32_t word, int64_t index) {
+  return (word >> static_cast<int>(4 * index)) & 15U;
+}
 
 // The bits of the lowest `count` nibbles; `count` may lie outside 0 to 8.
 constexpr uint32_t low_nibbles(int64_t count) {

@@ -49,8 +49,8 @@ Status read_grouping(const GptqLayer& layer, Grouping& grouping) {
 }
 
 // ORs nibble `from` of each word of `source` into nibble `to` of `target`.
-void move_nibbles(const uint32_t* __restrict source, int64_t from, uint32_t* __restrict target,
-                  int64_t to, int64_t n) {
+void move_nibbles(const uint32_t* __restrict source, int from, uint32_t* __restrict target, int to,
+                  int64_t n) {
   for (int64_t row = 0; row < n; ++row) target[row] |= nibble(source[row], from) << (4 * to);
 }
 
@@ -65,7 +65,7 @@ void sort_codes(const uint32_t* qweight, const PlainWeight& weight) {
     }
     for (int64_t p = begin * kNibblesPerWord; p < std::min(end * kNibblesPerWord, k); ++p) {
       move_nibbles(qweight + order[p] / kNibblesPerWord * n, order[p] % kNibblesPerWord,
-                   weight.codes(p / kNibblesPerWord), p % kNibblesPerWord, n);
+                   weight.codes(p / kNibblesPerWord), static_cast<int>(p % kNibblesPerWord), n);
     }
   });
 }

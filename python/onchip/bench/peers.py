@@ -7,7 +7,9 @@ padded and reordered before the clock starts.
 from __future__ import annotations
 
 import dataclasses
+import functools
 import importlib.util
+import json
 from collections.abc import Callable
 from typing import Any
 
@@ -88,6 +90,7 @@ def _tinygemm(layer: Unpacked) -> Prepared:
 
 def _humming(layer: Unpacked) -> Prepared:
     from humming.layer import HummingLayer
+    from humming.tune import get_heuristics_config
 
     config = {"quant_method": "gptq", "bits": 4, "checkpoint_format": "gptq_v2"}
     module = HummingLayer(
@@ -105,7 +108,16 @@ def _humming(layer: Unpacked) -> Prepared:
         }
     )
     module.transform()
-    return Prepared(module, layer.num_bytes, lambda module, x: module(x), layer.adapt)
+
+    # Its own choice for this M; left to itself it would compile the kernels for every M.
+    @functools.cache
+    def tuning(m: int) -> str:
+        return json.dumps(get_heuristics_config(module.humming_config, shape_m=m))
+
+    def run(copy: Any, x: Array) -> Array:
+        return copy(x, tuning_config=tuning(len(x)))
+
+    return Prepared(module, layer.num_bytes, run, layer.adapt)
 
 
 def _gemlite(layer: Unpacked) -> Prepared:

@@ -15,7 +15,11 @@ from onchip import _devices
 Call = Callable[[], object]
 T = TypeVar("T")
 
-_ROTATED_BYTES = 320_000_000  # six times an H100's L2 cache
+# An H100's L2 cache holds 50 MB. Large layers rotate through more, since even a small share of hits
+# would show against a time so close to the limit.
+_ROTATED_BYTES = 320_000_000
+_LONG_ROTATION_BYTES = 1_300_000_000
+_LONG_ROTATION_COPIES = 128
 _MAX_COPIES = 8192
 _MIN_ROUNDS = 32
 
@@ -24,7 +28,11 @@ class Rotation(Generic[T]):
     """Copies of a weight, to be used in turn. The CPU's reference is slow enough with one."""
 
     def __init__(self, weight: T, num_bytes: int, device: str) -> None:
-        count = 1 if device == "cpu" else min(_ROTATED_BYTES // num_bytes + 1, _MAX_COPIES)
+        count = max(
+            min(_ROTATED_BYTES // num_bytes + 1, _MAX_COPIES),
+            min(_LONG_ROTATION_BYTES // num_bytes + 1, _LONG_ROTATION_COPIES),
+        )
+        count = 1 if device == "cpu" else count
         self.copies = [weight] + [copy.deepcopy(weight) for _ in range(count - 1)]
 
     def calls(self, run: Callable[[T], object]) -> list[Call]:

@@ -38,7 +38,6 @@ class Multiplier {
       x_[i] = x_row(consumer.team, i);
       ptx::compute_now(x_[i]);
     }
-    ptx::compute_now(scales_, codes_);
   }
 
   __device__ void run(typename Tile::Sums& sums) const {
@@ -55,8 +54,7 @@ class Multiplier {
       for (int step = 0; step < kUnitSteps; step += Tile::kUnrolledSteps) {
         multiply_steps(sums, step, stage_offset, x_offset);
       }
-      __syncwarp();  // every lane has read the stage
-      if (ptx::elect_one()) block_.stage_free(next.stage).arrive();
+      block_.stage_free(next.stage).arrive();
     }
   }
 
@@ -152,9 +150,9 @@ class Multiplier {
   const LinearParams& p_;
   const Block& block_;
   const bool columns_;
-  uint32_t scales_;                    // this quad's, in a record
-  int end_;                            // of the team's units
-  uint32_t codes_;                     // this lane's, in a record
+  const uint32_t scales_;              // this quad's, in a record
+  const int end_;                      // of the team's units
+  const uint32_t codes_;               // this lane's, in a record
   uint32_t records_[Tile::kRowTiles];  // in stage 0
   uint32_t x_[kNumXRows];
 };

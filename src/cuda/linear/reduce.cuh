@@ -12,6 +12,7 @@ namespace onchip::cuda {
 
 __device__ inline void init_inbox(const LinearParams& p, const Block& block) {
   const LinearPlan& plan = p.plan;
+  if (plan.cluster_size == 1 || block.rank >= plan.block_tiles) return;
   const int num_tiles =
       p.by_cluster_size.divide(plan.block_tiles - block.rank + plan.cluster_size - 1);
   block.inbox_full().init(1);
@@ -55,7 +56,7 @@ class Reducer {
         isa::st_async(ptx::shared_pointer<float>(target), {sum.x, sum.y, sum.z, sum.w},
                       full.word());
       });
-      block_.inbox_full().wait(0);
+      if (block_.rank < p_.plan.block_tiles) block_.inbox_full().wait(0);
     } else {
       for_each_target(sums, ptx::store_shared);
       ptx::sync_first(num_consumer_threads(p_));  // the inbox is full

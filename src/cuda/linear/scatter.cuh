@@ -68,15 +68,16 @@ __device__ void scatter_rows(const LinearParams& p, const Block& block) {
 }
 
 // Stores one input's values for 8 tokens in the block that owns its slot.
-__device__ inline void send_column(const LinearParams& p, uint32_t columns, int slot,
-                                   uint4 column) {
-  if (p.plan.cluster_size == 1) {
-    *ptx::shared_pointer<uint4>(columns + slot * kSlotColumnBytes) = column;
-    return;
-  }
+__device__ inline void send_column(const LinearParams& p, const Block& block, uint32_t columns,
+                                   int slot, uint4 column) {
   const int owner = p.by_block_units.divide(slot / unsigned{kUnitSlots});
-  const int local = slot - owner * p.plan.block_units * kUnitSlots;
-  ptx::store_cluster(ptx::in_block(columns + local * kSlotColumnBytes, owner), column);
+  const uint32_t address =
+      columns + (slot - owner * p.plan.block_units * kUnitSlots) * kSlotColumnBytes;
+  if (owner == block.rank) {
+    *ptx::shared_pointer<uint4>(address) = column;
+  } else {
+    ptx::store_cluster(ptx::in_block(address, owner), column);
+  }
 }
 
 // Each block reads a share of the inputs, for 8 tokens at a time, and sends them on.
@@ -99,7 +100,7 @@ __device__ void scatter_columns(const LinearParams& p, const Block& block) {
       const auto pair = [&](int i) {
         return values[i].at[j] | uint32_t{values[i + 1].at[j]} << 16;
       };
-      send_column(p, block.x() + tile * p.plan.x_pitch, piece.slots.at[j],
+      send_column(p, block, block.x() + tile * p.plan.x_pitch, piece.slots.at[j],
                   {pair(0), pair(2), pair(4), pair(6)});
     }
   }

@@ -43,7 +43,7 @@ double scatter_us(const LinearPlan& plan, const LinearShape& shape, int resident
   const bool exchanges = plan.cluster_size > 1;
   const double unit_us = resident * (cost::kColumnsUnit + (exchanges ? cost::kExchangeUnit : 0)) +
                          cost::kColumnsLatency / plan.num_consumers;
-  return cost::kColumnsStart + (exchanges ? cost::kExchangeStart : 0) +
+  return (exchanges ? cost::kExchangeStart : 0) +
          plan.tile.token_tiles * plan.block_units * unit_us;
 }
 
@@ -68,8 +68,8 @@ double estimate_us(const LinearPlan& plan, const LinearShape& shape, const Devic
       overlapped(multiply_us(plan, shape, resident), load_us(plan, shape, resident)) +
       reduce_us(plan);
   const double memory_us = read_us(shape, device);
-  const double us = overlapped(cost::kMemoryStart + memory_us,
-                               num_rounds * block_us + (num_rounds - 1) * cost::kNextRound);
+  const double us =
+      overlapped(memory_us, num_rounds * block_us + (num_rounds - 1) * cost::kNextRound);
   if (plan.release != Release::kAtEnd) return us;
   // Nothing hides the next launch, nor the filling of its ring.
   return us + cost::kBareLaunch + cost::kBareFill * std::min(memory_us, cost::kRingUs);

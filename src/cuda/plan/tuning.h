@@ -26,37 +26,35 @@ inline constexpr double kPlacementUs = 1.2;
 // The terms of cost_model.cpp, in microseconds: a least-squares fit to the output of
 // bench/sweep_plans on random shapes, weighted towards each shape's faster plans.
 namespace cost {
-inline constexpr double kBlock = 1.1;
-inline constexpr double kWarp = 0.018;
-inline constexpr double kNextRound = 0.38;
-inline constexpr double kMemoryStart = 0.22;
-inline constexpr double kBareLaunch = 1.1;
+inline constexpr double kBlock = 1.0;
+inline constexpr double kWarp = 0.021;
+inline constexpr double kNextRound = 0.39;
+inline constexpr double kBareLaunch = 1.2;
 inline constexpr double kRingUs = 4.0;
-inline constexpr double kBareFill = 0.33;
+inline constexpr double kBareFill = 0.35;
 
-inline constexpr double kUnit = 0.032;
+inline constexpr double kUnit = 0.03;
 inline constexpr double kUnitLatency = 0.12;
 inline constexpr double kRowTile = 0.025;
-inline constexpr double kTokenTile = 0.032;
-inline constexpr double kRun = 0.0058;
+inline constexpr double kTokenTile = 0.03;
+inline constexpr double kRun = 0.0063;
 
-inline constexpr double kWeightByte = 2.4e-05;
-inline constexpr double kXByte = 9.2e-06;
-inline constexpr double kRingRound = 0.33;
+inline constexpr double kWeightByte = 2.5e-05;
+inline constexpr double kXByte = 8.4e-06;
+inline constexpr double kRingRound = 0.42;
 
-inline constexpr double kRowsStart = 0.1;
-inline constexpr double kRowsUnit = 0.0063;
-inline constexpr double kRowsLatency = 0.064;
-inline constexpr double kColumnsStart = 0.2;
-inline constexpr double kColumnsUnit = 0.019;
-inline constexpr double kColumnsLatency = 0.12;
-inline constexpr double kExchangeStart = 1.0;
-inline constexpr double kExchangeUnit = 0.037;
+inline constexpr double kRowsStart = 0.19;
+inline constexpr double kRowsUnit = 0.0069;
+inline constexpr double kRowsLatency = 0.059;
+inline constexpr double kColumnsUnit = 0.036;
+inline constexpr double kColumnsLatency = 0.11;
+inline constexpr double kExchangeStart = 0.81;
+inline constexpr double kExchangeUnit = 0.046;
 
-inline constexpr double kCluster = 0.027;
-inline constexpr double kSendToken = 0.0028;
-inline constexpr double kFragment = 0.035;
-inline constexpr double kFourParts = 0.043;
+inline constexpr double kCluster = 0.026;
+inline constexpr double kSendToken = 0.003;
+inline constexpr double kFragment = 0.046;
+inline constexpr double kFourParts = 0.039;
 }  // namespace cost
 
 }  // namespace onchip::cuda::tuning

@@ -68,6 +68,16 @@ TEST_F(Plans, RingsThatWrapMatchTheReference) {
   }
 }
 
+// Small enough for compute-sanitizer's race check.
+TEST_F(Plans, NarrowRingsThatWrapMatchTheReference) {
+  for (const bool permuted : {false, true}) {
+    for (const int m : {1, 16}) {
+      expect_plans_match({2600, 48, 128, Shift::kSymmetric, permuted}, m, DType::kFloat16,
+                         {.num_parts = 2});
+    }
+  }
+}
+
 TEST_F(Plans, RaggedEdgesMatchTheReference) {
   for (const int m : {1, 2, 7, 16, 35}) {
     expect_plans_match({1001, 77, 0, Shift::kZeroPoints, true}, m, DType::kBFloat16);
