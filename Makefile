@@ -7,7 +7,7 @@ export PATH := $(abspath $(VENV))/bin:$(PATH)
 
 NATIVE := $(shell find bench examples include src tests -regex '.*\.\(c\|cpp\|cu\|cuh\|h\)')
 
-.PHONY: demo test build unit lint format wheel clean
+.PHONY: demo test build unit sanitize lint format wheel clean
 
 # PyTorch is needed only to allocate on a GPU.
 demo:
@@ -37,6 +37,15 @@ wheel: $(VENV)/ready
 unit: build wheel
 	ctest --test-dir $(BUILD) --verbose
 	ONCHIP_BUILD_DIR=$(abspath $(BUILD)) python -m pytest
+
+# Needs a GPU. The last two tools are too slow for whole-device grids, synccheck cannot follow a
+# cluster of more than 8 blocks, and all three keep kernels from overlapping as Settled needs.
+sanitize: build
+	compute-sanitizer --error-exitcode 1 $(BUILD)/tests/cpp/gpu_tests --gtest_filter='-Settled.*'
+	for tool in racecheck synccheck; do \
+	  compute-sanitizer --error-exitcode 1 --tool $$tool $(BUILD)/tests/cpp/gpu_tests \
+	    --gtest_filter='-Settled.*:*WholeDevice*' || exit 1; \
+	done
 
 # clang-tidy reads host code only: version 14 cannot parse sm_90a.
 lint: build

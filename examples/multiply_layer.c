@@ -59,7 +59,10 @@ static onchip_plain* read_layer(const char* path, const char* format, const char
           "the format must be gptq, gptq_v2 or awq");
   safetensors file;
   require(safetensors_open(&file, path), "cannot read that file as safetensors");
-  onchip_tensor qweight, qzeros, scales, g_idx;
+  onchip_tensor qweight;
+  onchip_tensor qzeros;
+  onchip_tensor scales;
+  onchip_tensor g_idx;
   require(safetensors_find(&file, layer, "qweight", &qweight) &&
               safetensors_find(&file, layer, "qzeros", &qzeros) &&
               safetensors_find(&file, layer, "scales", &scales),

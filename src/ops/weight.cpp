@@ -19,12 +19,6 @@ Status check_same_layout(const PackedWeight& from, const PackedWeight& to) {
   return Status::ok();
 }
 
-Status find_backend_of(const char* op, const char* name, const PackedWeight& w,
-                       const Backend*& backend) {
-  ONCHIP_TRY(check_weight(op, name, w));
-  return find_backend(w.device, backend);
-}
-
 }  // namespace
 
 Status check_weight(const char* op, const char* name, const PackedWeight& w) {
@@ -47,7 +41,8 @@ Status describe_weight(const PlainWeight& plain, Device device, PackedWeight& w)
 
 Status pack_weight(const PlainWeight& plain, PackedWeight& w, Stream stream) {
   const Backend* backend = nullptr;
-  ONCHIP_TRY(find_backend_of("pack", "w", w, backend));
+  ONCHIP_TRY(check_weight("pack", "w", w));
+  ONCHIP_TRY(find_backend(w.device, backend));
   PackedWeight wanted;
   ONCHIP_TRY(describe_weight(plain, w.device, wanted));
   ONCHIP_TRY(check_same_layout(wanted, w));
@@ -58,7 +53,8 @@ Status pack_weight(const PlainWeight& plain, PackedWeight& w, Stream stream) {
 Status copy_weight(const PackedWeight& from, PackedWeight& to, Stream stream) {
   const Backend* backend = nullptr;
   ONCHIP_TRY(check_weight("copy", "the source", from));
-  ONCHIP_TRY(find_backend_of("copy", "the target", to, backend));
+  ONCHIP_TRY(check_weight("copy", "the target", to));
+  ONCHIP_TRY(find_backend(to.device, backend));
   if (from.device != to.device) {
     return invalid_value("copy: the source is on ", from.device, " and the target on ", to.device,
                          "; between devices, unpack the one and pack the other");
@@ -70,7 +66,8 @@ Status copy_weight(const PackedWeight& from, PackedWeight& to, Stream stream) {
 
 Status settle_weight(PackedWeight& w, Stream stream) {
   const Backend* backend = nullptr;
-  ONCHIP_TRY(find_backend_of("settle", "w", w, backend));
+  ONCHIP_TRY(check_weight("settle", "w", w));
+  ONCHIP_TRY(find_backend(w.device, backend));
   ONCHIP_TRY(backend->fence(w.device, stream));
   w.settled = true;
   return Status::ok();
@@ -78,7 +75,8 @@ Status settle_weight(PackedWeight& w, Stream stream) {
 
 Status unpack_weight(const PackedWeight& w, Stream stream, PlainWeight& plain) {
   const Backend* backend = nullptr;
-  ONCHIP_TRY(find_backend_of("unpack", "w", w, backend));
+  ONCHIP_TRY(check_weight("unpack", "w", w));
+  ONCHIP_TRY(find_backend(w.device, backend));
   return backend->unpack(w, stream, plain);
 }
 

@@ -8,7 +8,8 @@
 namespace onchip::cuda {
 namespace {
 
-constexpr int kMaxTeams = 12;
+constexpr int kMaxTeams = 11;
+constexpr int kPortableClusterSize = 8;
 constexpr int kMaxTokens = 2 * kTileTokens;
 constexpr int kMaxRowTokens = 4;
 
@@ -44,16 +45,20 @@ std::set<int> cluster_counts(const LinearShape& shape, const LinearChoice& choic
   return {waves, waves + share};
 }
 
-void add_plans(const LinearShape& shape, const SplitLimits& limits, const DeviceInfo& device,
-               LinearChoice choice, std::vector<LinearPlan>& plans) {
-  const int num_parts = choice.cluster_size * choice.teams;
-  if (limits.cluster_size != 0 && choice.cluster_size != limits.cluster_size) return;
-  if (limits.num_parts != 0 && num_parts != limits.num_parts) return;
-  // Only some devices take clusters above 8, and they leave many SMs unused.
-  const bool wasteful = choice.cluster_size > 8 ||
-                        !std::has_single_bit(unsigned(choice.cluster_size)) ||
-                        num_parts > std::max(shape.num_units, 1);
-  if (limits.num_parts == 0 && wasteful) return;
+bool is_allowed(const LinearChoice& choice, const LinearShape& shape, const SplitLimits& limits) {
+  const int size = choice.cluster_size;
+  const int num_parts = size * choice.teams;
+  if (limits.cluster_size != 0 && size != limits.cluster_size) return false;
+  // Larger clusters leave many SMs unused; only a forced prime number of parts needs one.
+  if (size > kPortableClusterSize)
+    return limits.num_parts == size && choice.teams == 1 && (size == 11 || size == 13);
+  if (limits.num_parts != 0) return num_parts == limits.num_parts;
+  return std::has_single_bit(static_cast<unsigned>(size)) &&
+         num_parts <= std::max(shape.num_units, 1);
+}
+
+void add_plans(const LinearShape& shape, const DeviceInfo& device, LinearChoice choice,
+               std::vector<LinearPlan>& plans) {
   for (choice.row_tiles = 1; choice.row_tiles <= 2; ++choice.row_tiles) {
     for (const int count :
          cluster_counts(shape, choice, device.max_clusters[choice.cluster_size])) {
@@ -78,7 +83,7 @@ std::vector<LinearPlan> candidate_plans(const LinearShape& shape, const SplitLim
       LinearChoice choice{.x_path = batch.x_path, .tokens = batch.tokens};
       for (choice.cluster_size = 1; choice.cluster_size <= kMaxClusterSize; ++choice.cluster_size) {
         for (choice.teams = 1; choice.teams <= kMaxTeams; ++choice.teams) {
-          add_plans(shape, limits, device, choice, plans);
+          if (is_allowed(choice, shape, limits)) add_plans(shape, device, choice, plans);
         }
       }
     }

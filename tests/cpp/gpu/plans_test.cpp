@@ -10,14 +10,26 @@ namespace {
 
 using Plans = GpuTest;
 
+// Plans for a device this small reach every path on small shapes, which compute-sanitizer can
+// afford.
+cuda::DeviceInfo small_gpu() {
+  cuda::DeviceInfo device = gpu_info();
+  device.num_sms = 4;
+  device.bytes_per_us = 1e4;
+  device.max_clusters = {0, 4, 2, 1, 1, 1, 1, 1, 1};
+  return device;
+}
+
 // Plans that differ in these run different code, or different paths through it.
 auto kind_of(const cuda::LinearPlan& plan) {
   return std::tuple(plan.x_path, plan.row_tiles, std::min(plan.cluster_size, 3), plan.teams > 1,
-                    plan.inbox_reuses, plan.block_units > plan.num_stages * plan.teams);
+                    plan.inbox_reuses, plan.block_units > plan.num_stages * plan.teams,
+                    plan.release == cuda::Release::kByClock);
 }
 
 void expect_plans_match(const WeightCase& weight, int64_t m, DType dtype,
-                        const cuda::SplitLimits& limits = {}) {
+                        const cuda::SplitLimits& limits = {},
+                        const cuda::DeviceInfo& device = small_gpu()) {
   SCOPED_TRACE(concat(weight, ", m ", m, ", ", dtype));
   const PlainWeight plain = random_weight(weight);
   const HostMatrix x = random_matrix(dtype, m, weight.k);
@@ -30,7 +42,7 @@ void expect_plans_match(const WeightCase& weight, int64_t m, DType dtype,
   const GpuMatrix y({m % 2 == 0 ? dtype : DType::kFloat32, m, weight.n});
   const LinearProblem problem{gpu_x.view(), w.packed, gpu_bias.view(), y.view(), {}, nullptr};
 
-  std::vector plans = cuda::candidate_plans(cuda::shape_of(problem), limits, gpu_info());
+  std::vector plans = cuda::candidate_plans(cuda::shape_of(problem), limits, device);
   ASSERT_FALSE(plans.empty());
   std::ranges::shuffle(plans, std::mt19937(weight.k));
   std::map<decltype(kind_of(plans[0])), int> seen;
@@ -51,8 +63,7 @@ TEST_F(Plans, EveryVariantMatchesTheReference) {
     for (const int group_size : {16, 32, 64, 128}) {
       for (const Shift shift : {Shift::kSymmetric, Shift::kZeroPoints}) {
         for (const bool permuted : {false, true}) {
-          const WeightCase weight{256,   2200,     group_size,
-                                  shift, permuted, scale_dtypes[++count % 3]};
+          const WeightCase weight{256, 100, group_size, shift, permuted, scale_dtypes[++count % 3]};
           for (const int m : {3, 16}) expect_plans_match(weight, m, dtype);
         }
       }
@@ -62,35 +73,36 @@ TEST_F(Plans, EveryVariantMatchesTheReference) {
 
 TEST_F(Plans, RingsThatWrapMatchTheReference) {
   for (const bool permuted : {false, true}) {
-    for (const int m : {1, 8, 13}) {
-      expect_plans_match({6200, 4100, 128, Shift::kZeroPoints, permuted}, m, DType::kFloat16);
+    for (const int m : {1, 13}) {
+      expect_plans_match({3000, 180, 128, Shift::kZeroPoints, permuted}, m, DType::kFloat16);
     }
   }
 }
 
-// Small enough for compute-sanitizer's race check.
-TEST_F(Plans, NarrowRingsThatWrapMatchTheReference) {
+TEST_F(Plans, WholeDeviceMatchesTheReference) {
   for (const bool permuted : {false, true}) {
-    for (const int m : {1, 16}) {
-      expect_plans_match({2600, 48, 128, Shift::kSymmetric, permuted}, m, DType::kFloat16,
-                         {.num_parts = 2});
+    for (const int m : {1, 8, 13}) {
+      expect_plans_match({6200, 8100, 128, Shift::kZeroPoints, permuted}, m, DType::kFloat16, {},
+                         gpu_info());
     }
+    expect_plans_match({2000, 200, 128, Shift::kSymmetric, permuted}, 9, DType::kFloat16,
+                       {.num_parts = 13}, gpu_info());
   }
 }
 
 TEST_F(Plans, RaggedEdgesMatchTheReference) {
   for (const int m : {1, 2, 7, 16, 35}) {
     expect_plans_match({1001, 77, 0, Shift::kZeroPoints, true}, m, DType::kBFloat16);
-    expect_plans_match({1002, 301, 0}, m, DType::kFloat16);
-    expect_plans_match({1001, 301, 48}, m, DType::kFloat16);
-    expect_plans_match({1000, 301, 1000}, m, DType::kFloat16);
+    expect_plans_match({1002, 101, 0}, m, DType::kFloat16);
+    expect_plans_match({1001, 101, 48}, m, DType::kFloat16);
+    expect_plans_match({1000, 101, 1000}, m, DType::kFloat16);
   }
 }
 
 TEST_F(Plans, MorePartsThanUnitsMatchTheReference) {
-  for (const int num_parts : {5, 13, 16, 64}) {
+  for (const int num_parts : {5, 14, 16, 64}) {
     for (const bool permuted : {false, true}) {
-      expect_plans_match({384, 200, 128, Shift::kSymmetric, permuted}, 9, DType::kFloat16,
+      expect_plans_match({384, 40, 128, Shift::kSymmetric, permuted}, 9, DType::kFloat16,
                          {.num_parts = num_parts});
     }
   }
