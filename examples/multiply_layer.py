@@ -1,11 +1,12 @@
 """Multiplies by one layer of a GPTQ or AWQ checkpoint.
 
-pip install safetensors
+pip install safetensors ml_dtypes
 python multiply_layer.py model.safetensors gptq model.layers.0.mlp.gate_proj
 """
 
 import argparse
 
+import ml_dtypes  # noqa: F401 (teaches NumPy bfloat16, which some checkpoints' scales are)
 import numpy as np
 from safetensors import safe_open
 

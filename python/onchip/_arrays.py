@@ -58,6 +58,8 @@ def view(op: str, name: str, array: Array) -> View:
     elif is_tensor(array):
         if not (array.is_cuda or array.is_cpu):
             raise ValueError(f"{op}: {name} is on {array.device}; move it to the CPU or a GPU")
+        if array.is_neg():
+            raise ValueError(f"{op}: {name} is a lazily negated view; pass its resolve_neg()")
         code = _dtype_code(array.dtype)
         if code is not None:
             return array.data_ptr(), code, array.get_device(), array.shape, array.stride()

@@ -26,7 +26,7 @@ def import_torch() -> ModuleType:
 
 def resolve(device: Any) -> int:
     """The index of a usable device, given as a string or a torch.device."""
-    if str(device) == "cpu":
+    if str(device) in ("cpu", "cpu:0"):
         return CPU
     match = re.fullmatch(r"cuda(?::(\d{1,4}))?", str(device))
     if match is None:

@@ -55,12 +55,8 @@ def run_linear(
     out_view = view(_OP, "out", result)
     if out is not None:
         _check_output(out, out_dtype)
-    # A NumPy array has no `requires_grad`.
-    wants_gradient = (
-        getattr(x, "requires_grad", False) or getattr(bias, "requires_grad", False)
-    ) and sys.modules["torch"].is_grad_enabled()
-    if wants_gradient and (out is not None or is_numpy):
-        raise RuntimeError(f"{_OP}: onchip has no backward pass; call it under torch.no_grad()")
+    torch = sys.modules.get("torch")
+    wants_gradient = torch is not None and _wants_gradient(torch, x, bias, out)
 
     _core.linear(
         x_view,
@@ -72,6 +68,9 @@ def run_linear(
         overlap,
         _devices.current_stream(w._device),
     )
+    if torch is not None and isinstance(out, torch.Tensor):
+        # Autograd must notice if it saved this tensor's old values.
+        torch.autograd.graph.increment_version(out)
     if wants_gradient:
         from onchip._autograd import without_backward
 
@@ -98,15 +97,27 @@ def _check_output(out: Array, dtype: Any) -> None:
             f"{_OP}: out is {dtype_name(out.dtype)} but out_dtype is {dtype_name(dtype)}; "
             "pass only one of them"
         )
-    if isinstance(out, np.ndarray):
-        if not out.flags.writeable:
-            raise ValueError(f"{_OP}: out is read-only; pass a writable array")
-        return
-    torch = sys.modules["torch"]
-    if out.requires_grad and torch.is_grad_enabled():
-        raise RuntimeError(f"{_OP}: out requires a gradient; call it under torch.no_grad()")
-    # Autograd must notice if it saved this tensor's old values.
-    torch.autograd.graph.increment_version(out)
+    if isinstance(out, np.ndarray) and not out.flags.writeable:
+        raise ValueError(f"{_OP}: out is read-only; pass a writable array")
+
+
+def _wants_gradient(torch: Any, x: Array, bias: Array | None, out: Array | None) -> bool:
+    """Whether the result must raise in a backward pass. Raises now where it could not then."""
+    forward_ad = torch.autograd.forward_ad
+    if forward_ad._current_level >= 0:
+        tensors = (each for each in (x, bias, out) if isinstance(each, torch.Tensor))
+        if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
+            raise RuntimeError(f"{_OP}: onchip has no forward derivative; pass primal tensors")
+    # Arrays and None have no `requires_grad`.
+    if not torch.is_grad_enabled() or not (
+        getattr(x, "requires_grad", False)
+        or getattr(bias, "requires_grad", False)
+        or getattr(out, "requires_grad", False)
+    ):
+        return False
+    if out is not None or isinstance(x, np.ndarray):
+        raise RuntimeError(f"{_OP}: onchip has no backward pass; call it under torch.no_grad()")
+    return True
 
 
 def _num_parts(split_k: Any) -> int:

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <numeric>
 #include <span>
 #include <utility>
 
@@ -44,6 +45,25 @@ std::pair<uintptr_t, uintptr_t> address_range(const Tensor& tensor) {
     (reach < 0 ? first : last) += reach;
   }
   return {first, last + size_of(tensor.dtype)};
+}
+
+// Whether the two are different columns of one buffer: the rows of both start a multiple of some
+// pitch apart, and within a pitch they do not meet.
+bool are_other_columns(const Tensor& a, const Tensor& b) {
+  int64_t pitch = 0;
+  const auto first_row = [&](Tensor tensor) {
+    for (int dim = 0; dim + 1 < tensor.shape.rank; ++dim) {
+      if (tensor.shape[dim] > 1)
+        pitch = std::gcd(pitch, tensor.strides[dim] * size_of(tensor.dtype));
+      tensor.shape.sizes[dim] = 1;
+    }
+    return address_range(tensor);
+  };
+  const auto [a_begin, a_end] = first_row(a);
+  const auto [b_begin, b_end] = first_row(b);
+  if (pitch == 0) return false;
+  const uintptr_t gap = (b_begin % pitch + pitch - a_begin % pitch) % pitch;
+  return a_end - a_begin <= gap && b_end - b_begin <= pitch - gap;
 }
 
 }  // namespace
@@ -144,6 +164,7 @@ Status check_apart(const Argument& output, const Argument& input) {
   const auto [output_begin, output_end] = address_range(output.tensor);
   const auto [input_begin, input_end] = address_range(input.tensor);
   if (output_end <= input_begin || input_end <= output_begin) return Status::ok();
+  if (are_other_columns(output.tensor, input.tensor)) return Status::ok();
   return invalid_value(output, " overlaps ", input.name, " in memory; pass a separate array");
 }
 

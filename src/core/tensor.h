@@ -71,7 +71,7 @@ Status check_host_array(const Argument& argument, std::initializer_list<DType> d
 Status check_shape(const Argument& argument, const Shape& expected, const char* meaning);
 // No two of its elements share an address.
 Status check_writable(const Argument& output);
-// Their address ranges do not meet.
+// They lie one after the other, or side by side in one buffer.
 Status check_apart(const Argument& output, const Argument& input);
 
 }  // namespace onchip

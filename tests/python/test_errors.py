@@ -16,6 +16,11 @@ LINEAR = {
     "list x": (lambda b: {"x": [[0.0] * 128] * 2}, TypeError, "x is a list"),
     "nine dimensions": (lambda b: {"x": b.random(*[1] * 8, 128)}, ValueError, "9 dimensions"),
     "meta x": (lambda b: {"x": torch.empty(2, 128, device="meta")}, ValueError, "x is on meta"),
+    "negated x": (
+        lambda b: {"x": torch.ones(2, 128, dtype=torch.cfloat).conj().imag},
+        ValueError,
+        "resolve_neg",
+    ),
     "dense w": (lambda b: {"w": b.random(16, 128)}, TypeError, "pass a Weight"),
     "short bias": (lambda b: {"bias": b.random(15)}, ValueError, r"bias has shape \[15\].*\[16\]"),
     "int bias": (lambda b: {"bias": b.random(16, dtype="int32")}, TypeError, "bias is int32"),
@@ -40,6 +45,7 @@ def test_linear(backend, case):
     with pytest.raises(error, match=message):
         onchip.linear(**arguments | change(backend), out=out)
     assert np.isnan(host(out)).all()
+    assert getattr(out, "_version", 0) == 0
 
 
 def test_outputs_that_cannot_be_written(backend):
@@ -66,6 +72,9 @@ def test_the_gpus_own_limits(gpu):
         onchip.linear(x.float(), w)
     with pytest.raises(ValueError, match="split_k is 17"):
         onchip.linear(x, w, split_k=17)
+    long_rows = Layer.random(2**17, 8, act_order=True).weight(gpu.device)
+    with pytest.raises(RuntimeError, match=r"too long for an act-order weight.*raise split_k"):
+        onchip.linear(gpu.random(2**17), long_rows, split_k=1)
     with pytest.raises(RuntimeError, match="no cuda:63"):
         w.to("cuda:63")
 

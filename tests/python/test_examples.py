@@ -3,6 +3,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import ml_dtypes
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
@@ -18,6 +19,8 @@ def checkpoint(request, tmp_path):
     """An example's arguments, and the first outputs that it should print."""
     form = request.param
     layer = Layer.random(384, 40, symmetric=form == "gptq", act_order=form == "gptq_v2")
+    if form == "gptq":
+        layer.scales = layer.scales.astype(ml_dtypes.bfloat16)
     tensors = layer.awq() if form == "awq" else layer.gptq(1 if form == "gptq" else 2)
     path = tmp_path / "model.safetensors"
     save_file({f"{PREFIX}.{name}": tensor for name, tensor in tensors.items()}, path)

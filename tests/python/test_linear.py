@@ -3,6 +3,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.autograd import forward_ad
 
 import onchip
 from layers import Layer, assert_close, assert_equal, dtype_name, host
@@ -204,3 +205,19 @@ def test_autograd_notices_a_write_to_out():
     with torch.inference_mode():
         out = torch.empty(2, 8)
         assert onchip.linear(torch.randn(2, 128), Layer.random(128, 8).weight(), out=out) is out
+
+
+def test_a_forward_derivative_raises():
+    x, w = torch.randn(2, 128), Layer.random(128, 8).weight()
+    with forward_ad.dual_level():
+        assert onchip.linear(x, w).shape == (2, 8)
+        with pytest.raises(RuntimeError, match="no forward derivative"):
+            onchip.linear(forward_ad.make_dual(x, torch.ones_like(x)), w)
+
+
+def test_x_and_out_may_be_other_columns_of_one_buffer(backend):
+    layer, buffer = Layer.random(128, 64), backend.random(5, 200)
+    x, w = buffer[:, 72:], layer.weight(backend.device)
+    assert_close(onchip.linear(x, w, out=buffer[:, 8:72]), host(x) @ layer.dense().T)
+    with pytest.raises(ValueError, match="out overlaps x"):
+        onchip.linear(x, w, out=buffer[:, 9:73])

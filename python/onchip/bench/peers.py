@@ -20,7 +20,7 @@ from onchip._arrays import Array, is_tensor
 from onchip._samples import Layer
 
 _TILE_K = 128
-_TILE_N = 64
+_TILE_N = 128
 
 
 @dataclasses.dataclass

@@ -28,10 +28,10 @@ def parse(text: str) -> Shape:
     match = re.fullmatch(r"([1-9]\d*)[xX\u00d7]([1-9]\d*)", text)
     if match is None:
         raise argparse.ArgumentTypeError(f"{text!r} is no shape; write K and N as in 4096x6144")
-    return int(match[1]), int(match[2])
+    return positive(match[1]), positive(match[2])
 
 
 def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive integer")
+    if not text.isdecimal() or not 1 <= int(text) <= 2**24:
+        raise argparse.ArgumentTypeError(f"{text!r} is not an integer from 1 to {2**24}")
     return int(text)

@@ -120,15 +120,20 @@ std::optional<LinearPlan> cached_plan(const LinearShape& shape, const SplitLimit
   return found->second;
 }
 
-Status no_plan(const LinearShape& shape, int split_k) {
-  if (split_k > kMaxClusterSize || (shape.streamable && split_k > 0)) {
+Status no_plan(const LinearProblem& problem, const DeviceInfo& device) {
+  const int split_k = problem.options.split_k;
+  LinearShape short_k = shape_of(problem);
+  short_k.num_units = 1;
+  if (!plan_linear(short_k, {.num_parts = split_k}, device)) {
     return invalid_value("linear: split_k is ", split_k, ", which this GPU cannot make from the ",
-                         "blocks of a cluster and their warps; pass 1 to 16, or a product such as ",
-                         "32 or 64");
+                         "blocks of a cluster and their warps; pass a power of two up to 64");
   }
-  return unsupported("linear: K = ", shape.k, " is too long for act-order or unaligned x, which ",
-                     "must fit in shared memory; ",
-                     split_k > 0 ? "raise split_k" : "pass x with 16-byte aligned rows");
+  const bool split_is_fixed = split_k > 0 || problem.options.batch_invariant;
+  return unsupported(
+      "linear: K = ", short_k.k, " is too long for ",
+      problem.w.packing.mapped ? "an act-order weight" : "x without 16-byte aligned rows",
+      ", since x must then fit in shared memory; ",
+      split_is_fixed ? "raise split_k" : "cut the layer along K");
 }
 
 }  // namespace
@@ -153,11 +158,11 @@ Status plan_for(const LinearProblem& problem, const DeviceInfo& device, LinearPl
     any_batch.m = kInvariantTokens;
     any_batch.streamable = !problem.w.packing.mapped;
     const std::optional<LinearPlan> model = cached_plan(any_batch, limits, index, device);
-    if (!model) return no_plan(any_batch, problem.options.split_k);
+    if (!model) return no_plan(problem, device);
     limits = {.num_parts = model->num_parts, .cluster_size = model->cluster_size};
   }
   const std::optional<LinearPlan> found = cached_plan(shape, limits, index, device);
-  if (!found) return no_plan(shape, problem.options.split_k);
+  if (!found) return no_plan(problem, device);
   plan = *found;
   return Status::ok();
 }

@@ -4,6 +4,7 @@
 #include <atomic>
 #include <mutex>
 
+#include "cuda/runtime/driver.h"
 #include "cuda/runtime/error.h"
 #include "cuda/runtime/launch.h"
 
@@ -65,13 +66,18 @@ Status find_gpu(int index, const Gpu*& gpu) {
 Status DeviceScope::enter(int index) {
   int current = 0;
   ONCHIP_TRY(status_of(cudaGetDevice(&current), "get the current device"));
-  if (current == index) return Status::ok();
-  previous_ = current;
+  static const auto get_context = driver_function<PFN_cuCtxGetCurrent_v4000>("cuCtxGetCurrent");
+  CUcontext context = nullptr;
+  get_context(&context);
+  if (current == index && context != nullptr) return Status::ok();
+  previous_ = context;
   return status_of(cudaSetDevice(index), "select the device");
 }
 
 DeviceScope::~DeviceScope() {
-  if (previous_ >= 0) cudaSetDevice(previous_);
+  if (!previous_) return;
+  static const auto set_context = driver_function<PFN_cuCtxSetCurrent_v4000>("cuCtxSetCurrent");
+  set_context(*previous_);
 }
 
 }  // namespace onchip::cuda

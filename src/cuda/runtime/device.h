@@ -1,6 +1,9 @@
 // Finding and selecting GPUs.
 #pragma once
 
+#include <cuda.h>
+
+#include <optional>
 #include <string>
 
 #include "core/status.h"
@@ -18,7 +21,8 @@ struct Gpu {
 // Queried once and kept. Says what is missing if the kernels cannot run on GPU `index`.
 Status find_gpu(int index, const Gpu*& gpu);
 
-// Makes a device current, and restores the caller's at the end of the scope.
+// Makes a device current, and restores the caller's context at the end of the scope. Restoring the
+// device instead would create a context on a GPU that the caller may never use.
 class DeviceScope {
  public:
   DeviceScope() = default;
@@ -29,7 +33,7 @@ class DeviceScope {
   Status enter(int index);
 
  private:
-  int previous_ = -1;
+  std::optional<CUcontext> previous_;
 };
 
 }  // namespace onchip::cuda

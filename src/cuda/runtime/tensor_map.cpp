@@ -1,26 +1,14 @@
 #include "cuda/runtime/tensor_map.h"
 
-#include <cudaTypedefs.h>
-
 #include <array>
 
-#include "cuda/runtime/error.h"
+#include "cuda/runtime/driver.h"
 
 namespace onchip::cuda {
-namespace {
-
-// Looked up at run time, so that the library loads on a machine with no driver.
-PFN_cuTensorMapEncodeTiled_v12000 find_encoder() {
-  void* function = nullptr;
-  cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault);
-  return reinterpret_cast<PFN_cuTensorMapEncodeTiled_v12000>(function);
-}
-
-}  // namespace
 
 Status encode_swizzled(void* data, std::initializer_list<MapDim> dims, CUtensorMap& map) {
-  static const auto encode = find_encoder();
-  if (encode == nullptr) return unsupported("the NVIDIA driver lacks cuTensorMapEncodeTiled");
+  static const auto encode =
+      driver_function<PFN_cuTensorMapEncodeTiled_v12000>("cuTensorMapEncodeTiled");
   constexpr size_t kMaxDims = 5;
   constexpr std::array<cuuint32_t, kMaxDims> kSteps = {1, 1, 1, 1, 1};
   std::array<cuuint64_t, kMaxDims> sizes{};

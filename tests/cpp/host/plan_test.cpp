@@ -92,7 +92,9 @@ TEST(Plans, CoverRandomProblemsOnceWithinTheDevicesLimits) {
 TEST(Plans, ExistUpToTheStatedLimits) {
   EXPECT_TRUE(plan_linear(shape_of(1 << 30, kMaxWeightDim, kMaxWeightDim), {}, kH100));
   EXPECT_TRUE(plan_linear(shape_of(16, 1 << 19, 4096, 16, false), {}, kH100));
-  EXPECT_TRUE(plan_linear(shape_of(16, 100'000, 4096, 16, false), {.num_parts = 1}, kH100));
+  for (const int m : {1, 16, 64, 4096}) {
+    EXPECT_TRUE(plan_linear(shape_of(m, 1 << 16, 65536, 16, false), {.num_parts = 1}, kH100));
+  }
   EXPECT_FALSE(plan_linear(shape_of(1, kMaxWeightDim, 4096, 128, false), {}, kH100));
 }
 
