@@ -163,6 +163,7 @@ std::string device_name(int device) {
 }  // namespace
 
 NB_MODULE(_core, module) {
+  nb::set_leak_warnings(false);  // a debugger that holds a frame at exit would set them off
   module.attr("version") = onchip_version();
   bind_plain(module);
   bind_packed(module);

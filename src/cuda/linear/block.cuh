@@ -55,4 +55,9 @@ __device__ inline int num_consumer_threads(const LinearParams& p) {
   return p.plan.num_consumers * kWarpSize;
 }
 
+// Whether blocks write to each other before the loop's end, and so must first meet.
+__device__ inline bool cluster_meets_early(const LinearPlan& plan) {
+  return plan.cluster_size > 1 && (!plan.inbox_reuses || plan.x_path == XPath::kColumns);
+}
+
 }  // namespace onchip::cuda

@@ -34,18 +34,16 @@ __device__ void init_barriers(const LinearParams& p, const Block& block) {
 }
 
 // The producer warp's whole job. A cluster barrier counts every warp, so this one passes each that
-// the consumers use, and arrives as early as it can.
+// the consumers use.
 template <bool kStreamsX>
 __device__ void produce(const LinearParams& p, const Block& block) {
   const LinearPlan& plan = p.plan;
-  const bool clustered = plan.cluster_size > 1;
-  const bool exchanges = !kStreamsX && clustered && plan.x_path == XPath::kColumns;
-  const auto go_to_next_barrier = [] {
+  const bool meets = cluster_meets_early(plan);
+  if (meets) isa::barrier_cluster_arrive(isa::sem_relaxed);
+  if (meets && plan.x_path == XPath::kColumns) {
     isa::barrier_cluster_wait();
     isa::barrier_cluster_arrive(isa::sem_relaxed);
-  };
-  if (clustered) isa::barrier_cluster_arrive(isa::sem_relaxed);
-  if (exchanges) go_to_next_barrier();
+  }
   if (ptx::elect_one()) {
     Producer producer(p, block);
     producer.fill();
@@ -55,16 +53,19 @@ __device__ void produce(const LinearParams& p, const Block& block) {
     handover.hold();
   }
   __syncwarp();
-  if (exchanges && plan.inbox_reuses) go_to_next_barrier();
-  if (clustered) isa::barrier_cluster_wait();
+  if (meets) isa::barrier_cluster_wait();
+  // Arriving before the ring's last load would do on the hardware, but hangs compute-sanitizer.
+  if (plan.cluster_size > 1 && plan.inbox_reuses) {
+    isa::barrier_cluster_arrive(isa::sem_relaxed);
+    isa::barrier_cluster_wait();
+  }
 }
 
 // Returns once the preceding kernel has ended, with x on its way or in place.
 template <class Tile>
 __device__ void fetch_x(const LinearParams& p, const Block& block) {
-  // The inboxes exist before anyone sends to them. An exchange of x meets on its own, and so does
-  // an inbox that lies over the ring.
-  if (p.plan.cluster_size > 1 && !p.plan.inbox_reuses && p.plan.x_path != XPath::kColumns) {
+  // The inboxes exist before anyone sends to them. An exchange of x meets on its own.
+  if (cluster_meets_early(p.plan) && p.plan.x_path != XPath::kColumns) {
     isa::barrier_cluster_arrive(isa::sem_relaxed);
     isa::barrier_cluster_wait();
   }
