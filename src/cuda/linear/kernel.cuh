@@ -45,10 +45,11 @@ __device__ void produce(const LinearParams& p, const Block& block) {
     isa::barrier_cluster_arrive(isa::sem_relaxed);
   }
   if (ptx::elect_one()) {
+    const uint32_t twin = Handover::mark_sm(plan);
     Producer producer(p, block);
     producer.fill();
     ptx::wait_for_preceding_kernel();
-    const Handover handover(plan, block);
+    const Handover handover(plan, block, twin);
     producer.refill<kStreamsX>([&] { handover.release_if_due(); });
     handover.hold();
   }
