@@ -124,6 +124,7 @@ def test_large_batches(backend, m, act_order):
 
 def test_more_rows_than_a_grid_or_an_int_can_index(gpu):
     layer = Layer.random(2048, 16)
+    torch.manual_seed(1)
     x = torch.randn(2**20 + 77, 2048, dtype=torch.float16, device=gpu.device)
     y = onchip.linear(x, layer.weight(gpu.device))
     for rows in (slice(0, 64), slice(-200, None)):

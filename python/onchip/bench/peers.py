@@ -120,6 +120,17 @@ def _humming(layer: Unpacked) -> Prepared:
     return Prepared(module, layer.num_bytes, run, layer.adapt)
 
 
+def _leave_room_after_tables(module: Any, torch: Any) -> None:
+    """GemLite reads a row of scales and zeros for each part of its split, even past their end."""
+    most_parts = 16
+    for name in ("scales", "zeros"):
+        table = getattr(module, name).data
+        if table.ndim == 2:
+            roomy = torch.nn.functional.pad(table, (0, 0, 0, most_parts)).contiguous()
+            delattr(module, name)  # a copy of a plain tensor keeps the room; a Parameter's does not
+            setattr(module, name, roomy[: len(table)])
+
+
 def _gemlite(layer: Unpacked) -> Prepared:
     from gemlite import DType, GemLiteLinear
 
@@ -127,6 +138,7 @@ def _gemlite(layer: Unpacked) -> Prepared:
     module = GemLiteLinear(4, layer.group_size, layer.k, layer.n, dtype, dtype)
     zeros = 8 if layer.symmetric else layer.zeros.to(layer.dtype)
     module.pack(layer.codes, layer.scales.to(layer.dtype), zeros)
+    _leave_room_after_tables(module, layer.torch)
     return Prepared(module, layer.num_bytes, lambda module, x: module(x), layer.adapt)
 
 
