@@ -18,6 +18,7 @@ if(ONCHIP_DEVELOP)
 endif()
 
 find_package(Threads REQUIRED)
+include(cmake/cpu.cmake)
 include(cmake/cuda.cmake)
 add_subdirectory(src)
 

@@ -11,6 +11,7 @@ NATIVE := $(shell find bench examples include src tests -regex '.*\.\(c\|cpp\|cu
 
 # PyTorch is needed only to allocate on a GPU.
 demo:
+	-tools/install-system-packages libhwy-dev
 	$(PYTHON) -m venv $(DEMO)
 	$(DEMO)/bin/pip install --quiet --config-settings=build-dir=$(DEMO)/cmake \
 	  ".$$(nvidia-smi -L >/dev/null 2>&1 && echo '[torch]')"
@@ -54,7 +55,8 @@ lint: build
 	ruff check
 	ruff format --check
 	mypy
-	run-clang-tidy -quiet -p $(BUILD) '^$(CURDIR)/(bench|examples|src|tests)/.*\.(c|cpp)$$'
+	run-clang-tidy -quiet -p $(BUILD) -extra-arg=-Wno-ignored-optimization-argument \
+	  '^$(CURDIR)/(bench|examples|src|tests)/.*\.(c|cpp)$$'
 
 format: $(VENV)/ready
 	clang-format -i $(NATIVE)

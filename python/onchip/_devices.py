@@ -13,6 +13,8 @@ import numpy as np
 from onchip import _core
 from onchip._arrays import CPU, Array
 
+_CACHE_LINE = 64
+
 
 def import_torch() -> ModuleType:
     try:
@@ -74,8 +76,8 @@ def current_stream(device: int) -> int:
 def allocate(device: int, num_bytes: int) -> tuple[Array, int]:
     """A buffer and its address."""
     if device == CPU:
-        array = np.empty(num_bytes, np.uint8)
-        return array, array.ctypes.data
+        array = np.empty(num_bytes + _CACHE_LINE, np.uint8)
+        return array, array.ctypes.data + -array.ctypes.data % _CACHE_LINE
     torch = import_torch()
     tensor = torch.empty(num_bytes, dtype=torch.uint8, device=name_of(device))
     return tensor, tensor.data_ptr()

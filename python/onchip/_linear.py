@@ -27,7 +27,7 @@ def linear(
     """x @ w.dequantize().T + bias, for x of shape (..., K) on w's device.
 
     x is float16 or bfloat16, or float32 on the CPU, with any strides. The result has x's dtype, or
-    float32 if `out_dtype` or `out` says so. `split_k` forces the number of parts that a GPU cuts K
+    float32 if `out_dtype` or `out` says so. `split_k` forces the number of parts that K is cut
     into. With `batch_invariant`, a row's bits depend neither on the other rows nor on their number.
     """
     return run_linear(x, w, bias, out, out_dtype, split_k, batch_invariant, overlap=True)

@@ -8,6 +8,11 @@ nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS module.cpp)
 target_link_libraries(_core PRIVATE onchip_c_api)
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION onchip)
+  if(ONCHIP_HIGHWAY_TYPE STREQUAL SHARED_LIBRARY)
+    # A wheel cannot hold a link, so the file takes the name that the loader looks for.
+    install(FILES $<TARGET_FILE:hwy::hwy> DESTINATION onchip RENAME $<TARGET_SONAME_FILE_NAME:hwy::hwy>)
+    set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN)
+  endif()
 else()
   # Beside the sources, so that the tests import the package in place.
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/onchip)

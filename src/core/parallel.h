@@ -1,4 +1,4 @@
-// Host threads.
+// Host threads, as many as OpenMP allows.
 #pragma once
 
 #include <cstdint>

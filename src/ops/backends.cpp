@@ -1,6 +1,9 @@
 #include "ops/backends.h"
 
 #include "reference/backend.h"
+#ifdef ONCHIP_WITH_HIGHWAY
+#include "cpu/backend.h"
+#endif
 #ifdef ONCHIP_WITH_CUDA
 #include "cuda/backend.h"
 #endif
@@ -10,6 +13,9 @@ namespace onchip::ops {
 Status find_backend(Device device, const Backend*& backend) {
   if (device == Device{}) {
     backend = &reference::backend();
+#ifdef ONCHIP_WITH_HIGHWAY
+    if (const Backend* fast = cpu::backend()) backend = fast;
+#endif
     return Status::ok();
   }
   if (device.type != DeviceType::kCuda) {

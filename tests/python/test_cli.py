@@ -9,7 +9,7 @@ from onchip.cli import main
 def test_check_passes_and_names_every_device(capsys):
     assert main(["check"]) == 0
     output = capsys.readouterr().out
-    assert "cpu: fp64 reference" in output
+    assert "cpu: Highway target" in output
     assert "cuda" in output
 
 

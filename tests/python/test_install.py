@@ -49,6 +49,9 @@ def wheel(build_dir):
 def test_the_wheel_runs_with_numpy_alone(wheel, clean):
     clean.run("pip", "install", wheel)
     assert "10 of 10 checks" in clean.run("onchip", "check")
+    loaded = clean.run("python", "-c", "import onchip; print(open('/proc/self/maps').read())")
+    assert all("site-packages" in line for line in loaded.splitlines() if "libhwy" in line)
+    assert "Highway target" in clean.run("onchip", "check")
     assert "microseconds" in clean.run("onchip", "bench", "linear", "--shape", "256x64")
 
 

@@ -1,6 +1,9 @@
 """Graphs, streams, threads and devices."""
 
 import multiprocessing
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -160,3 +163,32 @@ def test_a_forked_child_can_use_threads():
     expected = threaded_product()
     with multiprocessing.get_context("fork").Pool(1) as pool:
         assert_equal(pool.apply(threaded_product), expected)
+
+
+THREADS = """
+import {imports}
+import hashlib, os, numpy as np
+random = np.random.default_rng(0)
+dense, x = random.standard_normal((2048, 1024), "f"), random.standard_normal((9, 1024), "f")
+before = len(os.listdir("/proc/self/task"))
+w = onchip.quantize(dense)
+y = onchip.linear(x, w)
+print(len(os.listdir("/proc/self/task")) - before, hashlib.sha256(y).hexdigest(), flush=True)
+torch.ones(2**22).sum()
+if os.fork() == 0:
+    os._exit(int(not np.array_equal(onchip.linear(x, w), y)))
+assert os.wait()[1] == 0
+"""
+
+
+@pytest.mark.parametrize("imports", ["onchip, torch", "torch, onchip"])
+def test_threads_follow_openmp_beside_pytorch_and_after_a_fork(imports, child_environment):
+    def run(count):
+        command = [sys.executable, "-W", "ignore", "-c", THREADS.format(imports=imports)]
+        environment = {**child_environment, "OMP_NUM_THREADS": str(count)}
+        return subprocess.check_output(command, env=environment, text=True, timeout=120).split()
+
+    count = min(len(os.sched_getaffinity(0)), 2)
+    workers, digest = run(count)
+    assert int(workers) == count - 1
+    assert run(1) == ["0", digest]

@@ -34,7 +34,7 @@ def _layer_sets(
     """Each model's layers under its name, and each lone shape under none."""
     models = args.model or []
     if not models and not args.shape:
-        models = ["SmolLM2-135M" if device == "cpu" else "Llama-3-8B"]
+        models = ["Llama-3.2-1B" if device == "cpu" else "Llama-3-8B"]
     names = list(shapes.MODELS) if "all" in models else models
     return [(name, shapes.MODELS[name]) for name in names] + [
         ("", (shape,)) for shape in args.shape or []
@@ -84,7 +84,8 @@ def measure(console: Console, args: argparse.Namespace, device: str) -> list[Row
         raise ValueError(f"{missing[0]} cannot run on {device} here; choose from {installed}")
     batches = args.m or [1, 8, 16]
     meter = _Meter(console, device, names)
-    console.print(f"memory is read at {meter.bytes_per_us / 1e3:.0f} GB/s")
+    reader = "one core" if device == "cpu" else "the GPU"
+    console.print(f"{reader} reads memory at {meter.bytes_per_us / 1e3:.0f} GB/s")
 
     rows, speedups = [], []
     for model, layer_shapes in _layer_sets(args, device):

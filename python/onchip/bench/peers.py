@@ -18,6 +18,7 @@ import numpy as np
 from onchip import _devices
 from onchip._arrays import Array, is_tensor
 from onchip._samples import Layer
+from onchip.bench import ggml
 
 _TILE_K = 128
 _TILE_N = 128
@@ -32,7 +33,7 @@ class Prepared:
 
 
 class Unpacked:
-    """A layer as plain tensors on the GPU: codes [N, K], scales and zeros [N, groups]."""
+    """A layer as plain tensors on a device: codes [N, K], scales and zeros [N, groups]."""
 
     def __init__(self, layer: Layer, device: str, dtype: str) -> None:
         self.torch = torch = _devices.import_torch()
@@ -56,7 +57,7 @@ class Unpacked:
         self.num_bytes = self.n * self.k // 2
 
     def adapt(self, x: Array) -> Array:
-        return self._pad(x[:, self.order], len(x), self.k)
+        return self._pad(self.torch.as_tensor(x)[:, self.order], len(x), self.k)
 
     def words(self, nibbles: Array) -> Array:
         """Packs the last dimension into int32, lowest nibble first."""
@@ -75,16 +76,34 @@ def _dense(layer: Unpacked) -> Prepared:
 
 
 def _tinygemm(layer: Unpacked) -> Prepared:
-    """PyTorch's own int4 kernel, which takes bfloat16 only."""
+    """PyTorch's own int4 kernels, in bfloat16: the only type on a GPU, the fastest on a CPU."""
     torch = layer.torch
-    pairs = (layer.codes[:, 0::2] << 4 | layer.codes[:, 1::2]).contiguous()
     offsets = (8 - layer.zeros.float()) * layer.scales
     tables = torch.stack([layer.scales.float().T, offsets.T], -1).bfloat16().contiguous()
+    if layer.codes.is_cuda:
+        pairs = (layer.codes[:, 0::2] << 4 | layer.codes[:, 1::2]).contiguous()
+        packed, multiply = torch._convert_weight_to_int4pack(pairs, 8), torch._weight_int4pack_mm
+    else:
+        packed = torch._convert_weight_to_int4pack_for_cpu(layer.codes.int(), 1)
+        multiply = torch._weight_int4pack_mm_for_cpu
     return Prepared(
-        (torch._convert_weight_to_int4pack(pairs, 8), tables),
+        (packed, tables),
         layer.num_bytes,
-        lambda weight, x: torch._weight_int4pack_mm(x, weight[0], layer.group_size, weight[1]),
+        lambda weight, x: multiply(x, weight[0], layer.group_size, weight[1]),
         lambda x: layer.adapt(x).bfloat16(),
+    )
+
+
+def _ggml(layer: Unpacked) -> Prepared:
+    if not layer.symmetric or layer.group_size % ggml.BLOCK:
+        raise ValueError(f"Q4_0 holds only symmetric groups of a multiple of {ggml.BLOCK}")
+    scales = layer.scales.repeat_interleave(layer.group_size // ggml.BLOCK, 1)
+    data = ggml.blocks(layer.codes.numpy(), scales.numpy())
+    return Prepared(
+        ggml.Linear(data, layer.k, layer.n),
+        layer.num_bytes,
+        lambda linear, x: linear(x),
+        lambda x: layer.adapt(x).float().numpy(),
     )
 
 
@@ -142,25 +161,8 @@ def _gemlite(layer: Unpacked) -> Prepared:
     return Prepared(module, layer.num_bytes, lambda module, x: module(x), layer.adapt)
 
 
-# Each with the module that it needs.
-_ON_GPU = {
-    "dense": ("torch", _dense),
-    "tinygemm": ("torch", _tinygemm),
-    "humming": ("humming", _humming),
-    "gemlite": ("gemlite", _gemlite),
-}
-NAMES = tuple(_ON_GPU)
-
-
-def available(device: str) -> list[str]:
-    if device == "cpu":
-        return ["dense"]
-    return [name for name, (module, _) in _ON_GPU.items() if importlib.util.find_spec(module)]
-
-
-def prepare(name: str, layer: Layer, device: str, dtype: str) -> Prepared:
-    if device != "cpu":
-        return _ON_GPU[name][1](Unpacked(layer, device, dtype))
+def _dense_on_cpu(layer: Layer) -> Prepared:
+    """In fp32, and without PyTorch."""
     dense = layer.weight.dequantize()
     return Prepared(
         dense,
@@ -168,3 +170,27 @@ def prepare(name: str, layer: Layer, device: str, dtype: str) -> Prepared:
         lambda dense, x: x @ dense.T,
         lambda x: x.float().numpy() if is_tensor(x) else x.astype(np.float32),
     )
+
+
+_PEERS = {
+    "tinygemm": _tinygemm,
+    "humming": _humming,
+    "gemlite": _gemlite,
+    "ggml": _ggml,
+    "dense": _dense,
+}
+NAMES = tuple(_PEERS)
+
+
+def available(device: str) -> list[str]:
+    if device != "cpu":
+        return ["tinygemm", *filter(importlib.util.find_spec, ("humming", "gemlite")), "dense"]
+    if not importlib.util.find_spec("torch"):
+        return ["dense"]
+    return ["tinygemm", *(["ggml"] if ggml.library() else []), "dense"]
+
+
+def prepare(name: str, layer: Layer, device: str, dtype: str) -> Prepared:
+    if (name, device) == ("dense", "cpu"):
+        return _dense_on_cpu(layer)
+    return _PEERS[name](Unpacked(layer, device, dtype))

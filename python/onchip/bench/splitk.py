@@ -26,12 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def measure(console: Console, args: argparse.Namespace, device: str) -> list[Row]:
-    if device == "cpu":
-        console.print("the CPU runs the reference, which does not split K: expect equal times")
     batches = args.m or [1, 16]
     splits = sorted({1, *args.splits})
     rows: list[Row] = []
-    for k, n in args.shape or (_SQUARES[:2] if device == "cpu" else _SQUARES):
+    for k, n in args.shape or (_SQUARES[:4] if device == "cpu" else _SQUARES):
         subject = Subject(LayerSpec(k, n), max(batches), device, args.dtype)
         for m in batches:
             times = {

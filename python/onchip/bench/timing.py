@@ -22,17 +22,19 @@ _LONG_ROTATION_BYTES = 1_300_000_000
 _LONG_ROTATION_COPIES = 128
 _MAX_COPIES = 8192
 _MIN_ROUNDS = 32
+_CPU_SAMPLE_US = 200_000
 
 
 class Rotation(Generic[T]):
-    """Copies of a weight, to be used in turn. The CPU's reference is slow enough with one."""
+    """Copies of a weight, to be used in turn."""
 
     def __init__(self, weight: T, num_bytes: int, device: str) -> None:
         count = max(
             min(_ROTATED_BYTES // num_bytes + 1, _MAX_COPIES),
             min(_LONG_ROTATION_BYTES // num_bytes + 1, _LONG_ROTATION_COPIES),
         )
-        count = 1 if device == "cpu" else count
+        if device == "cpu":
+            count = min(_ROTATED_BYTES // num_bytes + 1, _LONG_ROTATION_COPIES)
         self.copies = [weight] + [copy.deepcopy(weight) for _ in range(count - 1)]
 
     def calls(self, run: Callable[[T], object]) -> list[Call]:
@@ -42,7 +44,7 @@ class Rotation(Generic[T]):
 def time_us(layers: Sequence[Sequence[Call]], device: str) -> float:
     """The time of one call of each layer in turn; a layer has a call for each of its copies."""
     if device == "cpu":
-        return _median_wall_us(lambda: [calls[0]() for calls in layers])
+        return _cpu_us(layers)
     num_copies = min(map(len, layers))
     num_rounds = -(-_MIN_ROUNDS // num_copies) * num_copies
 
@@ -68,8 +70,6 @@ def time_us(layers: Sequence[Sequence[Call]], device: str) -> float:
 
 def host_us(call: Call, device: str) -> float:
     """What one eager call costs the host, with the GPU never waited for."""
-    if device == "cpu":
-        return _median_wall_us(call)
     count = 100
     times = []
     for _ in range(9):
@@ -82,7 +82,7 @@ def host_us(call: Call, device: str) -> float:
 
 
 def read_bytes_per_us(device: str) -> float:
-    """The rate at which the device reads memory far larger than its caches."""
+    """The rate at which a GPU, or one CPU core, reads memory far larger than its caches."""
     if device == "cpu":
         array = np.ones(_ROTATED_BYTES // 8, np.int64)
         return array.nbytes / _median_wall_us(array.max)
@@ -90,6 +90,19 @@ def read_bytes_per_us(device: str) -> float:
     with torch.cuda.device(device):
         tensor = torch.rand(2 * _ROTATED_BYTES, device=device)
         return float(tensor.nbytes / _median_gpu_us(tensor.sum))
+
+
+def _cpu_us(layers: Sequence[Sequence[Call]]) -> float:
+    def run_round(index: int) -> float:
+        start = time.perf_counter()
+        for calls in layers:
+            calls[index % len(calls)]()
+        return 1e6 * (time.perf_counter() - start)
+
+    num_copies = max(map(len, layers))
+    times = [run_round(index) for index in range(num_copies)]  # a copy's first call may set it up
+    num_rounds = max(round(_CPU_SAMPLE_US / statistics.median(times)), 5)
+    return statistics.median(map(run_round, range(num_rounds)))
 
 
 def _median_wall_us(call: Call) -> float:

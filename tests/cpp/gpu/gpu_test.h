@@ -3,7 +3,6 @@
 
 #include <gtest/gtest.h>
 
-#include "reference/reference.h"
 #include "support/compare.h"
 #include "support/gpu.h"
 
@@ -16,12 +15,5 @@ class GpuTest : public ::testing::Test {
       GTEST_SKIP() << status.message();
   }
 };
-
-inline HostMatrix exact_linear(HostMatrix x, const PlainWeight& w,
-                               const std::optional<Matrix>& bias = {}) {
-  HostMatrix y{DType::kFloat64, x.rows, w.spec().n};
-  reference::linear(x.view(), w, bias, y.view());
-  return y;
-}
 
 }  // namespace onchip::testing

@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "reference/reference.h"
 #include "support/weights.h"
 
 namespace onchip::testing {
@@ -11,6 +12,13 @@ namespace onchip::testing {
 constexpr double tolerance(DType dtype) {
   if (dtype == DType::kFloat16) return 5e-4;
   return dtype == DType::kBFloat16 ? 4e-3 : 2e-5;
+}
+
+inline HostMatrix exact_linear(HostMatrix x, const PlainWeight& w,
+                               const std::optional<Matrix>& bias = {}) {
+  HostMatrix y{DType::kFloat64, x.rows, w.spec().n};
+  reference::linear(x.view(), w, bias, y.view());
+  return y;
 }
 
 // NaN if `got` holds one, so that `error <= bound` fails.

@@ -1,0 +1,34 @@
+// What back ends that compute in host memory, on the calling thread's time, have in common.
+#pragma once
+
+#include <algorithm>
+
+#include "core/backend.h"
+#include "core/parallel.h"
+
+namespace onchip {
+
+class HostBackend : public Backend {
+ public:
+  Status copy(const PackedWeight& from, const PackedWeight& to, Stream /*stream*/) const final {
+    return copy_into(to, from.data);
+  }
+
+  Status fence(Device /*device*/, Stream /*stream*/) const final { return Status::ok(); }
+
+ protected:
+  static Status copy_into(const PackedWeight& w, const void* source) {
+    const auto* from = static_cast<const std::byte*>(source);
+    auto* to = static_cast<std::byte*>(w.data);
+    if (from == to) return Status::ok();
+    constexpr int64_t kPageBytes = 4096;
+    parallel_for(
+        ceil_div(w.num_bytes, kPageBytes), kPageBytes / 16, [&](int64_t begin, int64_t end) {
+          std::copy(from + begin * kPageBytes, from + std::min(end * kPageBytes, w.num_bytes),
+                    to + begin * kPageBytes);
+        });
+    return Status::ok();
+  }
+};
+
+}  // namespace onchip

@@ -1,0 +1,115 @@
+// x as 16-bit integers, which multiply at twice the rate of floats.
+//
+// A run's step follows its largest value, so an outlier would drown its neighbours. Where rounding
+// leaves too much, the remainder becomes another term. The loops are left to the vectorizer.
+namespace onchip::cpu::HWY_NAMESPACE {
+
+HWY_INLINE int32_t magnitude_bits(float value) {
+  return std::bit_cast<int32_t>(value) & 0x7fffffff;
+}
+
+// NaN if any value is.
+HWY_INLINE float peak_of(std::span<const float> values) {
+  int32_t peak = 0;
+  for (const float value : values) peak = std::max(peak, magnitude_bits(value));
+  return std::bit_cast<float>(peak);
+}
+
+// The geometric mean of the values that are not zero, to 6%: a float's bits are nearly its
+// logarithm.
+inline float typical_magnitude(std::span<const float> values) {
+  constexpr int kDroppedBits = 16;
+  int64_t sum = 0;
+  int32_t count = 0;
+  for (const float value : values) {
+    sum += magnitude_bits(value) >> kDroppedBits;
+    count += magnitude_bits(value) != 0 ? 1 : 0;
+  }
+  return std::bit_cast<float>(static_cast<int32_t>(sum / std::max(count, 1)) << kDroppedBits);
+}
+
+// The largest power of two up to `value`, kept where its inverse is normal too.
+HWY_INLINE float power_below(float value) {
+  const auto power = std::bit_cast<float>(std::bit_cast<int32_t>(value) & 0x7f800000);
+  return std::clamp(power, 0x1p-126F, 0x1p126F);
+}
+
+// Moves the leading 15 bits of `rest` to `values`. A step that is a power of two keeps that exact.
+HWY_INLINE Term::Scale take_leading_bits(std::span<float> rest, float peak, int16_t* values) {
+  constexpr float kRoundsToInteger = 0x1.8p23F;
+  const float step = power_below(peak * 0x1p-14F);
+  const float inverse = 1 / step;
+  int32_t sum = 0;
+  for (size_t i = 0; i < rest.size(); ++i) {
+    const auto rounded =
+        static_cast<int32_t>(rest[i] * inverse + kRoundsToInteger - kRoundsToInteger);
+    const int32_t value = std::min(rounded, 0x7fff);
+    values[i] = static_cast<int16_t>(value);
+    rest[i] -= static_cast<float>(value) * step;
+    sum += value;
+  }
+  return {step, sum};
+}
+
+inline std::vector<float> to_slots(std::span<const float> inputs, std::span<const int32_t> order,
+                                   std::span<const Run> runs, float factor) {
+  std::vector<float> slots(runs.back().end_slot);
+  for (const Run& run : runs) {
+    float* to = &slots[run.first_slot + run.begin % kNibblesPerWord];
+    if (order.empty()) {
+      for (int p = run.begin; p < run.end; ++p) *to++ = factor * inputs[p];
+    } else {
+      for (int p = run.begin; p < run.end; ++p) *to++ = factor * inputs[order[p]];
+    }
+  }
+  return slots;
+}
+
+// Finite inputs no longer count. Each infinity gets a term, and so its weight's sign; past a few,
+// opposite signs are all but certain.
+inline Token terms_of_infinities(std::span<const float> slots, std::span<const Run> runs) {
+  constexpr int kMaxInfinities = 16;
+  const Term zeros{std::numeric_limits<float>::quiet_NaN(), std::vector<int16_t>(slots.size()),
+                   std::vector<Term::Scale>(runs.size())};
+  Token token;
+  for (size_t index = 0; index < runs.size(); ++index) {
+    const Run& run = runs[index];
+    for (int slot = run.first_slot; slot < run.end_slot; ++slot) {
+      if (std::isfinite(slots[slot])) continue;
+      if (token.size() == kMaxInfinities) return {zeros};
+      Term& term = token.emplace_back(zeros);
+      term.gain = slots[slot];
+      term.values[slot] = 1;
+      term.scales[index] = {.step = 1, .sum = 1};
+    }
+  }
+  return token;
+}
+
+inline Token to_fixed_point(std::span<const float> inputs, std::span<const int32_t> order,
+                            std::span<const Run> runs, float tolerance) {
+  const float row_peak = peak_of(inputs);
+  if (row_peak == 0) return {};
+  if (!std::isfinite(row_peak)) return terms_of_infinities(to_slots(inputs, order, runs, 1), runs);
+
+  // Near 1, neither steps nor their products with scales leave the range of a float.
+  const float gain = power_below(row_peak);
+  std::vector<float> rest = to_slots(inputs, order, runs, 1 / gain);
+  const float negligible = std::max(tolerance * typical_magnitude(rest), 0x1p-110F);
+  for (Token token;;) {
+    Term term{.gain = gain, .values = {}, .scales = {}};
+    for (size_t index = 0; index < runs.size(); ++index) {
+      const Run& run = runs[index];
+      const std::span<float> slots(&rest[run.first_slot], run.end_slot - run.first_slot);
+      const float peak = peak_of(slots);
+      if (peak <= (token.empty() ? 0 : negligible)) continue;
+      term.values.resize(rest.size());
+      term.scales.resize(runs.size());
+      term.scales[index] = take_leading_bits(slots, peak, &term.values[run.first_slot]);
+    }
+    if (term.values.empty()) return token;
+    token.push_back(std::move(term));
+  }
+}
+
+}  // namespace onchip::cpu::HWY_NAMESPACE

@@ -1,0 +1,64 @@
+// The vector code, compiled for several instruction sets, and the data that it works on.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "core/tensor.h"
+#include "cpu/layout.h"
+
+namespace onchip::cpu {
+
+inline constexpr int kMaxRunWords = 16;
+inline constexpr int kTileTerms = 8;
+
+// Positions of one group. Their words may hold a neighbour's codes too, which meet zeros in x.
+struct Run {
+  int32_t group;
+  int32_t begin;
+  int32_t end;
+  int32_t first_word;
+  int32_t first_slot;  // in a term's values
+  int32_t end_slot;
+};
+
+// A row of 16-bit fixed-point numbers, with a step for each run.
+struct Term {
+  struct Scale {
+    float step;  // 0 where the run is empty
+    int32_t sum;
+  };
+  float gain;  // on top of the steps
+  std::vector<int16_t> values;
+  std::vector<Scale> scales;
+};
+
+// A row of x is the sum of its terms.
+using Token = std::vector<Term>;
+
+// Some runs of one panel, times up to kTileTerms terms.
+struct Tile {
+  const Layout& w;
+  int64_t panel;
+  std::span<const Run> runs;
+  int64_t first_run;
+  std::span<const Term* const> terms;
+  float* sums;  // [term][kPanelRows], written
+};
+
+struct Kernels {
+  const char* name;
+  void (*load_row)(const Matrix& matrix, int64_t row, std::span<float> values);
+  void (*store_row)(std::span<const float> values, const Matrix& matrix, int64_t row,
+                    int64_t first_col);
+  // No input is off by more than `tolerance` times the row's typical magnitude.
+  Token (*to_fixed_point)(std::span<const float> inputs, std::span<const int32_t> order,
+                          std::span<const Run> runs, float tolerance);
+  void (*multiply)(const Tile& tile);
+};
+
+// For the best instruction set that the processor has; null if it has none that onchip uses.
+const Kernels* kernels();
+
+}  // namespace onchip::cpu

@@ -1,0 +1,146 @@
+// Codes times terms. A lane is a row of w: it adds a run exactly in 32 bits, then scales it to
+// fp32.
+namespace onchip::cpu::HWY_NAMESPACE {
+
+using Pairs = hn::Repartition<int16_t, Floats>;
+
+inline constexpr int kMaxSums = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 ? 16 : 8;
+inline constexpr int kPrefetchWords = 64;
+inline constexpr int kPrefetchGroups = 16;
+inline constexpr int kWordsPerCacheLine = 16;
+
+// One run of every term.
+template <int kTerms>
+struct Inputs {
+  std::array<const int16_t*, kTerms> values;
+  std::array<const Term::Scale*, kTerms> scales;
+  int64_t run = 0;
+
+  HWY_INLINE explicit Inputs(const Tile& tile) {
+    for (int t = 0; t < kTerms; ++t) {
+      values[t] = tile.terms[t]->values.data();
+      scales[t] = tile.terms[t]->scales.data();
+    }
+  }
+
+  [[nodiscard]] HWY_INLINE const Term::Scale& scale(int t) const { return scales[t][run]; }
+
+  [[nodiscard]] HWY_INLINE bool empty() const {
+    return std::ranges::all_of(scales,
+                               [&](const Term::Scale* each) { return each[run].step == 0; });
+  }
+};
+
+// Integer sums for kVectors vectors of rows.
+template <int kTerms, int kVectors>
+class RunSums {
+ public:
+  // Starts at what the zero points take away.
+  HWY_INLINE RunSums(const Inputs<kTerms>& x, Shift shift, const uint8_t* zero_points) : x_(x) {
+    HWY_UNROLL(8)
+    for (int v = 0; v < kVectors; ++v) {
+      const hn::Rebind<uint8_t, Floats> bytes;
+      const auto zeros = Neg(shift == Shift::kZeroPoints
+                                 ? PromoteTo(Ints{}, LoadU(bytes, zero_points + v * kLanes))
+                                 : Set(Ints{}, shift == Shift::kSymmetric ? kSymmetricZero : 0));
+      HWY_UNROLL(8)
+      for (int t = 0; t < kTerms; ++t) {
+        sums_[t][v] = Mul(zeros, Set(Ints{}, x.scale(t).sum));
+        spare_[t][v] = Zero(Ints{});
+      }
+    }
+  }
+
+  HWY_INLINE void multiply(const uint32_t* codes, int64_t slot, int64_t end) {
+    do {
+      hn::Vec<Words> words[kVectors];
+      for (int v = 0; v < kVectors; ++v) words[v] = LoadU(Words{}, codes + v * kLanes);
+      for (int row = 0; row < kVectors * kLanes; row += kWordsPerCacheLine) {
+        __builtin_prefetch(codes + kPrefetchWords * kPanelRows + row);
+      }
+      HWY_UNROLL(4)
+      for (int pair = 0; pair < 4; ++pair, slot += 2) multiply_pair(words, slot);
+      codes += kPanelRows;
+    } while (slot < end);
+  }
+
+  HWY_INLINE void add_scaled(const std::byte* scales, DType dtype,
+                             float* HWY_RESTRICT totals) const {
+    HWY_UNROLL(8)
+    for (int v = 0; v < kVectors; ++v) {
+      const auto scale = load_floats(scales, dtype, v * kLanes);
+      HWY_UNROLL(8)
+      for (int t = 0; t < kTerms; ++t) {
+        const auto sum = ConvertTo(Floats{}, RearrangeToOddPlusEven(sums_[t][v], spare_[t][v]));
+        float* total = totals + t * kPanelRows + v * kLanes;
+        StoreU(MulAdd(Mul(sum, Set(Floats{}, x_.scale(t).step)), scale, LoadU(Floats{}, total)),
+               Floats{}, total);
+      }
+    }
+  }
+
+ private:
+  HWY_INLINE void multiply_pair(hn::Vec<Words> (&words)[kVectors], int64_t slot) {
+    hn::Vec<Pairs> codes[kVectors];
+    for (int v = 0; v < kVectors; ++v) {
+      codes[v] = BitCast(Pairs{}, And(words[v], Set(Words{}, 0x000f000f)));
+      words[v] = hn::ShiftRight<4>(words[v]);
+    }
+    HWY_UNROLL(8)
+    for (int t = 0; t < kTerms; ++t) {
+      int32_t bits = 0;
+      std::memcpy(&bits, x_.values[t] + slot, sizeof bits);
+      const auto inputs = BitCast(Pairs{}, Set(Ints{}, bits));
+      for (int v = 0; v < kVectors; ++v) {
+        sums_[t][v] =
+            ReorderWidenMulAccumulate(Ints{}, codes[v], inputs, sums_[t][v], spare_[t][v]);
+      }
+    }
+  }
+
+  const Inputs<kTerms>& x_;
+  hn::Vec<Ints> sums_[kTerms][kVectors];
+  hn::Vec<Ints> spare_[kTerms][kVectors];  // NEON's upper half; x86 has no use for it
+};
+
+template <int kTerms>
+HWY_INLINE void add_offsets(const Inputs<kTerms>& x, const float* offsets, float* totals) {
+  for (int t = 0; t < kTerms; ++t) {
+    const float sum = x.scale(t).step * static_cast<float>(x.scale(t).sum);
+    for (int row = 0; row < kPanelRows; ++row) totals[t * kPanelRows + row] += sum * offsets[row];
+  }
+}
+
+template <int kTerms>
+void multiply_terms(const Tile& tile) {
+  constexpr int kVectors =
+      std::min<int>(std::bit_floor(unsigned{kMaxSums / kTerms}), kPanelRows / kLanes);
+  const Layout w = tile.w;
+  const int64_t panel = tile.panel;
+  const DType dtype = w.spec().scale_dtype;
+  HWY_ALIGN std::array<float, kTerms * kPanelRows> totals{};
+  Inputs<kTerms> x(tile);
+  x.run = tile.first_run - 1;
+  for (const Run run : tile.runs) {
+    ++x.run;
+    if (x.empty()) continue;
+    __builtin_prefetch(w.scales(panel, run.group + kPrefetchGroups));
+    for (int row = 0; row < kPanelRows; row += kVectors * kLanes) {
+      RunSums<kTerms, kVectors> sums(x, w.spec().shift, w.zeros(panel, run.group) + row);
+      sums.multiply(w.codes(panel, run.first_word) + row, run.first_slot, run.end_slot);
+      sums.add_scaled(w.scales(panel, run.group) + row * size_of(dtype), dtype, &totals[row]);
+    }
+    if (w.spec().shift == Shift::kRealOffsets)
+      add_offsets(x, w.offsets(panel, run.group), totals.data());
+  }
+  std::ranges::copy(totals, tile.sums);
+}
+
+inline void multiply(const Tile& tile) {
+  static constexpr std::array<void (*)(const Tile&), 8> kByCount = {
+      multiply_terms<1>, multiply_terms<2>, multiply_terms<3>, multiply_terms<4>,
+      multiply_terms<5>, multiply_terms<6>, multiply_terms<7>, multiply_terms<8>};
+  kByCount[tile.terms.size() - 1](tile);
+}
+
+}  // namespace onchip::cpu::HWY_NAMESPACE
