@@ -55,8 +55,7 @@ lint: build
 	ruff check
 	ruff format --check
 	mypy
-	run-clang-tidy -quiet -p $(BUILD) -extra-arg=-Wno-ignored-optimization-argument \
-	  '^$(CURDIR)/(bench|examples|src|tests)/.*\.(c|cpp)$$'
+	run-clang-tidy -quiet -p $(BUILD) '^$(CURDIR)/(bench|examples|src|tests)/.*\.(c|cpp)$$'
 
 format: $(VENV)/ready
 	clang-format -i $(NATIVE)

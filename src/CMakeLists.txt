@@ -29,9 +29,6 @@ if(ONCHIP_WITH_HIGHWAY)
     cpu/kernels.cpp
     cpu/layout.cpp
     cpu/linear.cpp)
-  # GCC would reorder the integer sums until they no longer fit in registers.
-  set_source_files_properties(cpu/kernels.cpp PROPERTIES COMPILE_OPTIONS
-    "$<$<CXX_COMPILER_ID:GNU>:-fno-tree-reassoc;-fno-tree-ter>")
   # The kernels keep vectors in arrays, which SVE forbids.
   target_compile_definitions(onchip_internal PUBLIC ONCHIP_WITH_HIGHWAY
     "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")

@@ -1,4 +1,9 @@
 // Highway includes this file once for each instruction set.
+#ifndef __clang__
+// These passes reorder the integer sums until they no longer fit in registers.
+#pragma GCC optimize("no-tree-reassoc", "no-tree-ter")
+#endif
+
 #include "cpu/kernels.h"
 
 #include <algorithm>

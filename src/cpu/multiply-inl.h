@@ -31,23 +31,20 @@ struct Inputs {
   }
 };
 
+HWY_INLINE hn::Vec<Ints> load_zeros(const Layout& w, int64_t panel, int group, int row) {
+  const Shift shift = w.spec().shift;
+  if (shift != Shift::kZeroPoints)
+    return Set(Ints{}, shift == Shift::kSymmetric ? kSymmetricZero : 0);
+  return PromoteTo(Ints{}, LoadU(hn::Rebind<uint8_t, Floats>{}, w.zeros(panel, group) + row));
+}
+
 // Integer sums for kVectors vectors of rows.
 template <int kTerms, int kVectors>
 class RunSums {
  public:
-  // Starts at what the zero points take away.
-  HWY_INLINE RunSums(const Inputs<kTerms>& x, Shift shift, const uint8_t* zero_points) : x_(x) {
-    HWY_UNROLL(8)
-    for (int v = 0; v < kVectors; ++v) {
-      const hn::Rebind<uint8_t, Floats> bytes;
-      const auto zeros = Neg(shift == Shift::kZeroPoints
-                                 ? PromoteTo(Ints{}, LoadU(bytes, zero_points + v * kLanes))
-                                 : Set(Ints{}, shift == Shift::kSymmetric ? kSymmetricZero : 0));
-      HWY_UNROLL(8)
-      for (int t = 0; t < kTerms; ++t) {
-        sums_[t][v] = Mul(zeros, Set(Ints{}, x.scale(t).sum));
-        spare_[t][v] = Zero(Ints{});
-      }
+  HWY_INLINE explicit RunSums(const Inputs<kTerms>& x) : x_(x) {
+    for (int t = 0; t < kTerms; ++t) {
+      for (int v = 0; v < kVectors; ++v) sums_[t][v] = spare_[t][v] = Zero(Ints{});
     }
   }
 
@@ -64,15 +61,18 @@ class RunSums {
     } while (slot < end);
   }
 
-  HWY_INLINE void add_scaled(const std::byte* scales, DType dtype,
+  HWY_INLINE void add_scaled(const Layout& w, int64_t panel, int group, int first_row,
                              float* HWY_RESTRICT totals) const {
     HWY_UNROLL(8)
     for (int v = 0; v < kVectors; ++v) {
-      const auto scale = load_floats(scales, dtype, v * kLanes);
+      const int row = first_row + v * kLanes;
+      const auto scale = load_floats(w.scales(panel, group), w.spec().scale_dtype, row);
+      const auto zeros = load_zeros(w, panel, group, row);
       HWY_UNROLL(8)
       for (int t = 0; t < kTerms; ++t) {
-        const auto sum = ConvertTo(Floats{}, RearrangeToOddPlusEven(sums_[t][v], spare_[t][v]));
-        float* total = totals + t * kPanelRows + v * kLanes;
+        const auto sum = ConvertTo(Floats{}, Sub(RearrangeToOddPlusEven(sums_[t][v], spare_[t][v]),
+                                                 Mul(zeros, Set(Ints{}, x_.scale(t).sum))));
+        float* total = totals + t * kPanelRows + row;
         StoreU(MulAdd(Mul(sum, Set(Floats{}, x_.scale(t).step)), scale, LoadU(Floats{}, total)),
                Floats{}, total);
       }
@@ -117,7 +117,6 @@ void multiply_terms(const Tile& tile) {
       std::min<int>(std::bit_floor(unsigned{kMaxSums / kTerms}), kPanelRows / kLanes);
   const Layout w = tile.w;
   const int64_t panel = tile.panel;
-  const DType dtype = w.spec().scale_dtype;
   HWY_ALIGN std::array<float, kTerms * kPanelRows> totals{};
   Inputs<kTerms> x(tile);
   x.run = tile.first_run - 1;
@@ -126,9 +125,9 @@ void multiply_terms(const Tile& tile) {
     if (x.empty()) continue;
     __builtin_prefetch(w.scales(panel, run.group + kPrefetchGroups));
     for (int row = 0; row < kPanelRows; row += kVectors * kLanes) {
-      RunSums<kTerms, kVectors> sums(x, w.spec().shift, w.zeros(panel, run.group) + row);
+      RunSums<kTerms, kVectors> sums(x);
       sums.multiply(w.codes(panel, run.first_word) + row, run.first_slot, run.end_slot);
-      sums.add_scaled(w.scales(panel, run.group) + row * size_of(dtype), dtype, &totals[row]);
+      sums.add_scaled(w, panel, run.group, row, totals.data());
     }
     if (w.spec().shift == Shift::kRealOffsets)
       add_offsets(x, w.offsets(panel, run.group), totals.data());
@@ -137,7 +136,7 @@ void multiply_terms(const Tile& tile) {
 }
 
 inline void multiply(const Tile& tile) {
-  static constexpr std::array<void (*)(const Tile&), 8> kByCount = {
+  static constexpr std::array<void (*)(const Tile&), kTileTerms> kByCount = {
       multiply_terms<1>, multiply_terms<2>, multiply_terms<3>, multiply_terms<4>,
       multiply_terms<5>, multiply_terms<6>, multiply_terms<7>, multiply_terms<8>};
   kByCount[tile.terms.size() - 1](tile);

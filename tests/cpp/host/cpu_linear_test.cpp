@@ -109,7 +109,7 @@ TEST_P(CpuLinear, ARowThatIsNotFiniteSpoilsOnlyItself) {
     HostMatrix x = random_matrix(dtype, 3, 256);
     const HostMatrix clean = multiply(x, w, dtype);
     set(x, 7, NAN);
-    set(x, 2 * 256 + 200, -INFINITY);
+    set(x, 2 * 256 + 200, -HUGE_VAL);
     const HostMatrix y = multiply(x, w, dtype);
     const HostMatrix exact = exact_linear(x, w);
     for (int i = 0; i < 40; ++i) {
