@@ -17,18 +17,22 @@ add_library(onchip_internal STATIC
   formats/quantize.cpp
   ops/backends.cpp
   ops/linear.cpp
+  ops/scores.cpp
   ops/weight.cpp
   reference/backend.cpp
-  reference/reference.cpp)
+  reference/reference.cpp
+  reference/scores.cpp)
 target_include_directories(onchip_internal PUBLIC . ../include)
 target_link_libraries(onchip_internal PUBLIC Threads::Threads OpenMP::OpenMP_CXX)
 
 if(ONCHIP_WITH_HIGHWAY)
   target_sources(onchip_internal PRIVATE
+    cpu/attention_probs.cpp
     cpu/backend.cpp
     cpu/kernels.cpp
     cpu/layout.cpp
-    cpu/linear.cpp)
+    cpu/linear.cpp
+    cpu/softmax.cpp)
   # The kernels keep vectors in arrays, which SVE forbids.
   target_compile_definitions(onchip_internal PUBLIC ONCHIP_WITH_HIGHWAY
     "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")

@@ -1,4 +1,4 @@
-/* The C API of onchip: 4-bit weights times 16-bit activations.
+/* The C API of onchip: 4-bit weights times 16-bit activations, softmax and attention scores.
  *
  * A checkpoint's tensors become an onchip_plain on the host. That is packed into a buffer which you
  * allocate, and an onchip_weight describes the buffer:
@@ -39,7 +39,8 @@ typedef enum onchip_dtype {
   ONCHIP_FLOAT32 = 2,
   ONCHIP_FLOAT64 = 3,
   ONCHIP_INT32 = 4,
-  ONCHIP_INT64 = 5
+  ONCHIP_INT64 = 5,
+  ONCHIP_BOOL = 6 /* one byte */
 } onchip_dtype;
 
 typedef enum onchip_device_type { ONCHIP_CPU = 0, ONCHIP_CUDA = 1 } onchip_device_type;
@@ -85,6 +86,23 @@ typedef struct onchip_linear_options {
   int32_t no_overlap;      /* turns programmatic dependent launch off */
   int32_t reserved[5];
 } onchip_linear_options;
+
+typedef enum onchip_causal {
+  ONCHIP_NOT_CAUSAL = 0,
+  ONCHIP_CAUSAL = 1,         /* the last query is aligned with the last key */
+  ONCHIP_CAUSAL_TOP_LEFT = 2 /* the first with the first */
+} onchip_causal;
+
+/* Applied to the scores in this order, and then the mask. */
+typedef struct onchip_score_options {
+  double scale;   /* has no default: for attention it is usually 1 / sqrt(dim) */
+  double softcap; /* c gives c * tanh(score / c); 0 for none */
+  int64_t window; /* with `causal`, keeps this many keys up to the query's own; 0 for all */
+  int32_t causal; /* an onchip_causal */
+  int32_t reserved[5];
+} onchip_score_options;
+
+typedef enum onchip_reduce { ONCHIP_SUM = 1, ONCHIP_MAX = 2 } onchip_reduce;
 
 ONCHIP_API const char* onchip_version(void);
 
@@ -153,6 +171,29 @@ ONCHIP_API onchip_status onchip_linear(const onchip_tensor* x, const onchip_weig
 ONCHIP_API onchip_status onchip_reference_linear(const onchip_tensor* x, const onchip_plain* w,
                                                  const onchip_tensor* bias,
                                                  const onchip_tensor* out);
+
+/* These three run on the CPU, on float16, bfloat16 or float32 with any strides. `mask` may be null;
+ * it broadcasts to the scores, and keeps what is true or, if it holds floats, is added. A row with
+ * nothing kept gives zeros. A float64 `out` selects the slow fp64 reference. */
+
+/* `out` has x's shape and type, and may be x. */
+ONCHIP_API onchip_status onchip_softmax(const onchip_tensor* x, int32_t dim,
+                                        const onchip_tensor* mask, const onchip_tensor* out,
+                                        const onchip_score_options* options, onchip_stream stream);
+
+/* q and k are [batch, heads, tokens, dim], and k's heads divide q's. `out` is
+ * [batch, heads, queries, keys], in q's type. */
+ONCHIP_API onchip_status onchip_attention_probs(const onchip_tensor* q, const onchip_tensor* k,
+                                                const onchip_tensor* mask, const onchip_tensor* out,
+                                                const onchip_score_options* options,
+                                                onchip_stream stream);
+
+/* The same, folded over the queries by an onchip_reduce: `out` is float32 [batch, heads, keys]. */
+ONCHIP_API onchip_status onchip_attention_key_scores(const onchip_tensor* q, const onchip_tensor* k,
+                                                     const onchip_tensor* mask,
+                                                     const onchip_tensor* out, int32_t reduce,
+                                                     const onchip_score_options* options,
+                                                     onchip_stream stream);
 
 #ifdef __cplusplus
 }

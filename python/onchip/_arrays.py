@@ -25,6 +25,7 @@ _DTYPE_CODES = {
     "int32": 4,
     "uint32": 4,
     "int64": 5,
+    "bool": 6,
 }
 
 
@@ -69,7 +70,7 @@ def view(op: str, name: str, array: Array) -> View:
         )
     raise TypeError(
         f"{op}: {name} is {dtype_name(array.dtype)}; onchip takes float16, bfloat16 or float32 "
-        "values, and int32 codes"
+        "values, int32 codes and bool masks"
     )
 
 

@@ -1,5 +1,7 @@
 # address, dtype, device (-1 for the CPU), shape, strides in elements
 View = tuple[int, int, int, tuple[int, ...], tuple[int, ...]]
+# scale, softcap, causal, window
+ScoreOptions = tuple[float, float, int, int]
 
 version: str
 
@@ -39,3 +41,16 @@ def linear(
     /,
 ) -> None: ...
 def reference_linear(x: View, w: Plain, bias: View | None, out: View, /) -> None: ...
+def softmax(
+    x: View, dim: int, mask: View | None, out: View, options: ScoreOptions, stream: int, /
+) -> None: ...
+def attention_probs(
+    q: View,
+    k: View,
+    mask: View | None,
+    out: View,
+    reduce: int,
+    options: ScoreOptions,
+    stream: int,
+    /,
+) -> None: ...

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
-import numpy as np
-
-from onchip import _core, _devices
+from onchip import _core, _devices, _outputs
 from onchip._arrays import Array, as_integer, dtype_name, view
 from onchip._weight import Weight, check_weight
 
@@ -47,16 +44,14 @@ def run_linear(
     check_weight(_OP, "w", w)
     x_view = view(_OP, "x", x)
     bias_view = None if bias is None else view(_OP, "bias", bias)
-    is_numpy = isinstance(x, np.ndarray)
     if out is None:
-        result = _new_output(x, (*x_view[3][:-1], w._packed.n), out_dtype, is_numpy)
+        result = _new_output(x, (*x_view[3][:-1], w._packed.n), out_dtype)
     else:
         result = out
     out_view = view(_OP, "out", result)
     if out is not None:
         _check_output(out, out_dtype)
-    torch = sys.modules.get("torch")
-    wants_gradient = torch is not None and _wants_gradient(torch, x, bias, out)
+    gradient = _outputs.wants_gradient(_OP, out, x, bias)
 
     _core.linear(
         x_view,
@@ -68,27 +63,15 @@ def run_linear(
         overlap,
         _devices.current_stream(w._device),
     )
-    if torch is not None and isinstance(out, torch.Tensor):
-        # Autograd must notice if it saved this tensor's old values.
-        torch.autograd.graph.increment_version(out)
-    if wants_gradient:
-        from onchip._autograd import without_backward
-
-        return without_backward(result, x, bias)
-    return result
+    return _outputs.finish(result, out, gradient, x, bias)
 
 
-def _new_output(x: Array, shape: tuple[int, ...], dtype: Any, is_numpy: bool) -> Array:
-    if dtype is None:
-        return np.empty(shape, x.dtype) if is_numpy else x.new_empty(*shape)
-    name = dtype_name(dtype)
-    if name == dtype_name(x.dtype):
-        return _new_output(x, shape, None, is_numpy)
+def _new_output(x: Array, shape: tuple[int, ...], dtype: Any) -> Array:
+    if dtype is None or (name := dtype_name(dtype)) == dtype_name(x.dtype):
+        return _outputs.new_like(x, shape)
     if name != "float32":
         raise TypeError(f"{_OP}: out_dtype is {name}; pass x's dtype or float32")
-    if is_numpy:
-        return np.empty(shape, np.float32)
-    return x.new_empty(shape, dtype=sys.modules["torch"].float32)
+    return _outputs.new_like(x, shape, float32=True)
 
 
 def _check_output(out: Array, dtype: Any) -> None:
@@ -97,27 +80,7 @@ def _check_output(out: Array, dtype: Any) -> None:
             f"{_OP}: out is {dtype_name(out.dtype)} but out_dtype is {dtype_name(dtype)}; "
             "pass only one of them"
         )
-    if isinstance(out, np.ndarray) and not out.flags.writeable:
-        raise ValueError(f"{_OP}: out is read-only; pass a writable array")
-
-
-def _wants_gradient(torch: Any, x: Array, bias: Array | None, out: Array | None) -> bool:
-    """Whether the result must raise in a backward pass. Raises now where it could not then."""
-    forward_ad = torch.autograd.forward_ad
-    if forward_ad._current_level >= 0:
-        tensors = (each for each in (x, bias, out) if isinstance(each, torch.Tensor))
-        if any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors):
-            raise RuntimeError(f"{_OP}: onchip has no forward derivative; pass primal tensors")
-    # Arrays and None have no `requires_grad`.
-    if not torch.is_grad_enabled() or not (
-        getattr(x, "requires_grad", False)
-        or getattr(bias, "requires_grad", False)
-        or getattr(out, "requires_grad", False)
-    ):
-        return False
-    if out is not None or isinstance(x, np.ndarray):
-        raise RuntimeError(f"{_OP}: onchip has no backward pass; call it under torch.no_grad()")
-    return True
+    _outputs.check_writable(_OP, out)
 
 
 def _num_parts(split_k: Any) -> int:

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import numpy.typing as npt
 
-from onchip import _core
+from onchip import _core, _scores
 from onchip._arrays import Array, on_host, view
 from onchip._weight import Weight, check_weight
 
-__all__ = ["linear"]
+__all__ = ["attention_key_scores", "attention_probs", "linear", "softmax"]
 
 
 def linear(x: Array, w: Weight, bias: Array | None = None) -> npt.NDArray[np.float64]:
@@ -22,3 +24,43 @@ def linear(x: Array, w: Weight, bias: Array | None = None) -> npt.NDArray[np.flo
     bias_view = None if bias is None else view(op, "bias", bias)
     _core.reference_linear(x_view, w._unpack(), bias_view, view(op, "out", exact))
     return exact
+
+
+def softmax(
+    x: Array,
+    dim: int = -1,
+    *,
+    scale: float = 1.0,
+    mask: Array | None = None,
+    causal: bool | str = False,
+) -> Array:
+    """`onchip.softmax` without rounding, as a NumPy array."""
+    x = on_host(x)
+    exact = np.empty(view("softmax", "x", x)[3], np.float64)
+    return _scores.run_softmax(x, dim, scale, on_host(mask), causal, exact)
+
+
+def attention_probs(q: Array, k: Array, **options: Any) -> Array:
+    """`onchip.attention_probs` without rounding, as a NumPy array."""
+    return _attention(q, k, None, **options)
+
+
+def attention_key_scores(q: Array, k: Array, *, reduce: str = "sum", **options: Any) -> Array:
+    """`onchip.attention_key_scores` without rounding, as a NumPy array."""
+    return _attention(q, k, _scores.reduction(reduce), **options)
+
+
+def _attention(
+    q: Array,
+    k: Array,
+    reduce: int | None,
+    *,
+    scale: float | None = None,
+    mask: Array | None = None,
+    causal: bool | str = False,
+    window: int | None = None,
+    softcap: float | None = None,
+) -> Array:
+    q, k, mask = on_host(q), on_host(k), on_host(mask)
+    exact = np.empty(_scores.result_shape(q, k, reduce), np.float64)
+    return _scores.run_attention(q, k, reduce, scale, mask, causal, window, softcap, exact)

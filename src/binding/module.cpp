@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 
 #include <algorithm>
 #include <array>
@@ -154,6 +155,33 @@ void reference_linear(nb::handle x, const Plain& w, nb::handle bias, nb::handle 
   call(onchip_reference_linear, View(x).get(), w.handle.get(), View(bias).get(), View(out).get());
 }
 
+// (scale, softcap, causal, window)
+onchip_score_options score_options(nb::handle fields) {
+  const auto [scale, softcap, causal, window] =
+      nb::cast<std::tuple<double, double, int32_t, int64_t>>(fields);
+  return {scale, softcap, window, causal, {}};
+}
+
+void softmax(nb::handle x, int32_t dim, nb::handle mask, nb::handle out, nb::handle fields,
+             uintptr_t stream) {
+  const onchip_score_options options = score_options(fields);
+  call(onchip_softmax, View(x).get(), dim, View(mask).get(), View(out).get(), &options,
+       address_of(stream));
+}
+
+// `reduce` is 0 for the probabilities themselves.
+void attention_probs(nb::handle q, nb::handle k, nb::handle mask, nb::handle out, int32_t reduce,
+                     nb::handle fields, uintptr_t stream) {
+  const onchip_score_options options = score_options(fields);
+  if (reduce == 0) {
+    call(onchip_attention_probs, View(q).get(), View(k).get(), View(mask).get(), View(out).get(),
+         &options, address_of(stream));
+  } else {
+    call(onchip_attention_key_scores, View(q).get(), View(k).get(), View(mask).get(),
+         View(out).get(), reduce, &options, address_of(stream));
+  }
+}
+
 std::string device_name(int device) {
   std::array<char, 256> name{};
   call(onchip_device_name, device_of(device), name.data(), name.size());
@@ -169,6 +197,10 @@ NB_MODULE(_core, module) {
   bind_packed(module);
   module.def("device_name", device_name);
   module.def("linear", linear, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
+             nb::arg(), nb::arg(), nb::arg());
+  module.def("softmax", softmax, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
+             nb::arg());
+  module.def("attention_probs", attention_probs, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
              nb::arg(), nb::arg(), nb::arg());
   module.def("reference_linear", reference_linear, nb::arg(), nb::arg(), nb::arg().none(),
              nb::arg());

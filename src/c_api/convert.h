@@ -6,6 +6,7 @@
 #include <string>
 
 #include "core/packed_weight.h"
+#include "core/scores.h"
 #include "core/tensor.h"
 #include "onchip/onchip.h"
 
@@ -18,7 +19,9 @@ namespace onchip::c_api {
 
 static_assert(ONCHIP_MAX_DIMS == kMaxRank);
 static_assert(ONCHIP_FAILED == static_cast<int>(StatusCode::kFailed));
-static_assert(ONCHIP_INT64 == static_cast<int>(DType::kInt64));
+static_assert(ONCHIP_BOOL == static_cast<int>(DType::kBool));
+static_assert(ONCHIP_CAUSAL_TOP_LEFT == static_cast<int>(Causal::kTopLeft));
+static_assert(ONCHIP_MAX == static_cast<int>(Reduce::kMax));
 static_assert(ONCHIP_CUDA == static_cast<int>(DeviceType::kCuda));
 
 inline Device from_c(onchip_device device) {
@@ -35,6 +38,10 @@ inline Tensor from_c(const onchip_tensor& view) {
   std::copy_n(view.shape, rank, tensor.shape.sizes.begin());
   std::copy_n(view.strides, rank, tensor.strides.begin());
   return tensor;
+}
+
+inline ScoreOptions from_c(const onchip_score_options& options) {
+  return {options.scale, options.softcap, static_cast<Causal>(options.causal), options.window};
 }
 
 // A tensor that may be absent.

@@ -10,6 +10,7 @@
 #include "formats/quantize.h"
 #include "ops/backends.h"
 #include "ops/linear.h"
+#include "ops/scores.h"
 #include "ops/weight.h"
 
 using namespace onchip;
@@ -194,5 +195,38 @@ onchip_status onchip_reference_linear(const onchip_tensor* x, const onchip_plain
   return guarded("linear", {{"x", x}, {"w", w}, {"out", out}}, [&] {
     return ops::reference_linear(from_c(*x), w->weight, c_api::OptionalTensor(bias).get(),
                                  from_c(*out));
+  });
+}
+
+onchip_status onchip_softmax(const onchip_tensor* x, int32_t dim, const onchip_tensor* mask,
+                             const onchip_tensor* out, const onchip_score_options* options,
+                             onchip_stream stream) {
+  return guarded("softmax", {{"x", x}, {"out", out}, {"options", options}}, [&] {
+    return ops::softmax(from_c(*x), dim, c_api::OptionalTensor(mask).get(), from_c(*out),
+                        from_c(*options), stream);
+  });
+}
+
+onchip_status onchip_attention_probs(const onchip_tensor* q, const onchip_tensor* k,
+                                     const onchip_tensor* mask, const onchip_tensor* out,
+                                     const onchip_score_options* options, onchip_stream stream) {
+  return guarded("attention_probs", {{"q", q}, {"k", k}, {"out", out}, {"options", options}}, [&] {
+    return ops::attention_probs(from_c(*q), from_c(*k), c_api::OptionalTensor(mask).get(),
+                                from_c(*out), Reduce::kNone, from_c(*options), stream);
+  });
+}
+
+onchip_status onchip_attention_key_scores(const onchip_tensor* q, const onchip_tensor* k,
+                                          const onchip_tensor* mask, const onchip_tensor* out,
+                                          int32_t reduce, const onchip_score_options* options,
+                                          onchip_stream stream) {
+  constexpr const char* kOp = "attention_key_scores";
+  return guarded(kOp, {{"q", q}, {"k", k}, {"out", out}, {"options", options}}, [&] {
+    if (reduce != ONCHIP_SUM && reduce != ONCHIP_MAX) {
+      return invalid_value(kOp, ": reduce is ", reduce, "; pass ONCHIP_SUM or ONCHIP_MAX");
+    }
+    return ops::attention_probs(from_c(*q), from_c(*k), c_api::OptionalTensor(mask).get(),
+                                from_c(*out), static_cast<Reduce>(reduce), from_c(*options),
+                                stream);
   });
 }

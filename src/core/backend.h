@@ -6,6 +6,7 @@
 #include <string>
 
 #include "core/packed_weight.h"
+#include "core/scores.h"
 #include "core/status.h"
 #include "core/tensor.h"
 
@@ -45,6 +46,14 @@ class Backend {
   virtual Status fence(Device device, Stream stream) const = 0;
 
   virtual Status linear(const LinearProblem& problem) const = 0;
+
+  virtual Status softmax(const SoftmaxProblem& problem) const {
+    return unsupported("softmax has no kernel for ", problem.x.device, "; move x to the CPU");
+  }
+  virtual Status attention_probs(const AttentionProblem& problem) const {
+    return unsupported("attention probabilities have no kernel for ", problem.q.device,
+                       "; move q and k to the CPU");
+  }
 };
 
 }  // namespace onchip

@@ -7,10 +7,11 @@
 
 namespace onchip {
 
-enum class DType : int32_t { kFloat16, kBFloat16, kFloat32, kFloat64, kInt32, kInt64 };
-inline constexpr int kNumDTypes = 6;
+enum class DType : int32_t { kFloat16, kBFloat16, kFloat32, kFloat64, kInt32, kInt64, kBool };
+inline constexpr int kNumDTypes = 7;
 
 constexpr int size_of(DType dtype) {
+  if (dtype == DType::kBool) return 1;
   if (dtype == DType::kFloat16 || dtype == DType::kBFloat16) return 2;
   return dtype == DType::kFloat32 || dtype == DType::kInt32 ? 4 : 8;
 }

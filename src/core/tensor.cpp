@@ -94,6 +94,25 @@ Tensor host_tensor(void* data, DType dtype, const Shape& shape) {
   return tensor;
 }
 
+int64_t num_matrices(const Tensor& tensor) {
+  const auto leading = sizes_of(tensor.shape).first(tensor.shape.rank - 2);
+  return std::reduce(leading.begin(), leading.end(), int64_t{1}, std::multiplies());
+}
+
+Matrix matrix_at(const Tensor& tensor, int64_t index) {
+  const int rows = tensor.shape.rank - 2;
+  int64_t offset = 0;
+  for (int dim = rows - 1; dim >= 0; index /= tensor.shape[dim--]) {
+    offset += index % tensor.shape[dim] * tensor.strides[dim];
+  }
+  return {tensor.as<std::byte>() + offset * size_of(tensor.dtype),
+          tensor.dtype,
+          tensor.shape[rows],
+          tensor.shape[rows + 1],
+          tensor.strides[rows],
+          tensor.strides[rows + 1]};
+}
+
 std::ostream& operator<<(std::ostream& out, const Argument& argument) {
   return out << argument.op << ": " << argument.name;
 }

@@ -52,7 +52,21 @@ struct Matrix {
   int64_t cols = 0;
   int64_t row_stride = 0;
   int64_t col_stride = 0;
+
+  [[nodiscard]] double load(int64_t row, int64_t col) const {
+    return load_real(data, dtype, row * row_stride + col * col_stride);
+  }
+  void store(int64_t row, int64_t col, double value) const {
+    store_real(data, dtype, row * row_stride + col * col_stride, value);
+  }
+  [[nodiscard]] Matrix transposed() const {
+    return {data, dtype, cols, rows, col_stride, row_stride};
+  }
 };
+
+// A tensor as a list of its last two dimensions.
+int64_t num_matrices(const Tensor& tensor);
+Matrix matrix_at(const Tensor& tensor, int64_t index);
 
 // An argument, with the names that an error about it needs.
 struct Argument {

@@ -1,8 +1,10 @@
 #include "cpu/backend.h"
 
 #include "core/host_backend.h"
+#include "cpu/attention_probs.h"
 #include "cpu/kernels.h"
 #include "cpu/linear.h"
+#include "cpu/softmax.h"
 
 namespace onchip::cpu {
 namespace {
@@ -30,6 +32,16 @@ class CpuBackend final : public HostBackend {
 
   Status linear(const LinearProblem& problem) const override {
     cpu::linear(problem);
+    return Status::ok();
+  }
+
+  Status softmax(const SoftmaxProblem& problem) const override {
+    cpu::softmax(problem);
+    return Status::ok();
+  }
+
+  Status attention_probs(const AttentionProblem& problem) const override {
+    cpu::attention_probs(problem);
     return Status::ok();
   }
 };

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "core/tensor.h"
+#include "core/scores.h"
 #include "cpu/layout.h"
 
 namespace onchip::cpu {
@@ -47,15 +47,39 @@ struct Tile {
   float* sums;  // [term][kPanelRows], written
 };
 
+inline constexpr int kTileQueries = 12;
+inline constexpr int kPanelKeys = 32;
+// Floats past the end of a row of scores that kernels may overwrite.
+inline constexpr int kRowSlack = 32;
+
+// Rows that the caller will soon read and write.
+struct Prefetch {
+  const std::byte* input;
+  const std::byte* output;
+  int element_bytes;
+};
+
+struct ScoreRow {
+  std::span<float> scores;  // only those of `keys` are read
+  KeyRange keys;
+  int64_t query;
+  const std::optional<Matrix>& mask;
+  const ScoreOptions& options;
+  Prefetch ahead;
+};
+
 struct Kernels {
   const char* name;
-  void (*load_row)(const Matrix& matrix, int64_t row, std::span<float> values);
+  void (*load_row)(const Matrix& matrix, int64_t row, int64_t first_col, std::span<float> values);
   void (*store_row)(std::span<const float> values, const Matrix& matrix, int64_t row,
                     int64_t first_col);
   // No input is off by more than `tolerance` times the row's typical magnitude.
   Token (*to_fixed_point)(std::span<const float> inputs, std::span<const int32_t> order,
                           std::span<const Run> runs, float tolerance);
   void (*multiply)(const Tile& tile);
+  void (*to_probabilities)(const ScoreRow& row);
+  // [dim][kTileQueries] times [dim][kPanelKeys].
+  void (*dot)(const float* queries, const float* keys, int64_t dim, float* scores, int64_t pitch);
 };
 
 // For the best instruction set that the processor has; null if it has none that onchip uses.

@@ -65,7 +65,7 @@ struct Product {
         runs(runs_of(w.group_starts())),
         num_parts(choose_parts(w.num_panels(), std::ssize(runs), call.options.split_k)),
         bias(w.num_panels() * kPanelRows) {
-    if (call.bias) kernels.load_row(*call.bias, 0, std::span(bias).first(w.spec().n));
+    if (call.bias) kernels.load_row(*call.bias, 0, 0, std::span(bias).first(w.spec().n));
   }
 };
 
@@ -112,7 +112,7 @@ class Pass {
     parallel_for(std::ssize(tokens_), 2 * x.cols, [&](int64_t begin, int64_t end) {
       std::vector<float> inputs(x.cols);
       for (int64_t token = begin; token < end; ++token) {
-        p_.kernels.load_row(x, first_token_ + token, inputs);
+        p_.kernels.load_row(x, first_token_ + token, 0, inputs);
         tokens_[token] = p_.kernels.to_fixed_point(inputs, p_.w.order(), p_.runs, tolerance);
       }
     });

@@ -4,7 +4,7 @@ namespace onchip::cpu::HWY_NAMESPACE {
 
 using Pairs = hn::Repartition<int16_t, Floats>;
 
-inline constexpr int kMaxSums = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3 ? 16 : 8;
+inline constexpr int kMaxSums = kIsAvx512 ? 16 : 8;
 inline constexpr int kPrefetchWords = 64;
 inline constexpr int kPrefetchGroups = 16;
 inline constexpr int kWordsPerCacheLine = 16;

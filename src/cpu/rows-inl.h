@@ -1,27 +1,54 @@
-// Rows of the caller's matrices, to and from fp32.
+// Rows of the caller's matrices, to and from fp32. What is not a whole vector in memory passes
+// through one on the stack.
 namespace onchip::cpu::HWY_NAMESPACE {
 
-inline void load_row(const Matrix& matrix, int64_t row, std::span<float> values) {
-  const int64_t first = row * matrix.row_stride;
-  int64_t col = 0;
-  for (; matrix.col_stride == 1 && col + kLanes <= std::ssize(values); col += kLanes) {
-    StoreU(load_floats(matrix.data, matrix.dtype, first + col), Floats{}, &values[col]);
-  }
-  for (; col < std::ssize(values); ++col) {
-    values[col] =
-        static_cast<float>(load_real(matrix.data, matrix.dtype, first + col * matrix.col_stride));
+inline void copy_strided(const std::byte* from, int64_t from_stride, std::byte* to,
+                         int64_t to_stride, int64_t count, DType dtype) {
+  const auto copy = [&](int64_t size) {
+    for (int64_t i = 0; i < count; ++i)
+      std::memcpy(to + i * to_stride * size, from + i * from_stride * size, size);
+  };
+  dtype == DType::kFloat32 ? copy(4) : copy(2);
+}
+
+inline std::byte* address_of(const Matrix& matrix, int64_t row, int64_t col) {
+  return static_cast<std::byte*>(matrix.data) +
+         (row * matrix.row_stride + col * matrix.col_stride) * size_of(matrix.dtype);
+}
+
+inline void load_row(const Matrix& matrix, int64_t row, int64_t first_col,
+                     std::span<float> values) {
+  const DType dtype = matrix.dtype;
+  const std::byte* first = address_of(matrix, row, first_col);
+  const int64_t whole = matrix.col_stride == 1 ? std::ssize(values) / kLanes * kLanes : 0;
+  for (int64_t i = 0; i < whole; i += kLanes)
+    StoreU(load_floats(first, dtype, i), Floats{}, &values[i]);
+  for (int64_t i = whole; i < std::ssize(values); i += kLanes) {
+    const int64_t count = std::min<int64_t>(kLanes, std::ssize(values) - i);
+    HWY_ALIGN std::array<std::byte, kLanes * sizeof(float)> raw{};
+    std::array<float, kLanes> floats;
+    copy_strided(address_of(matrix, row, first_col + i), matrix.col_stride, raw.data(), 1, count,
+                 dtype);
+    StoreU(load_floats(raw.data(), dtype, 0), Floats{}, floats.data());
+    std::copy_n(floats.begin(), count, &values[i]);
   }
 }
 
 inline void store_row(std::span<const float> values, const Matrix& matrix, int64_t row,
                       int64_t first_col) {
-  const int64_t first = row * matrix.row_stride + first_col * matrix.col_stride;
-  int64_t col = 0;
-  for (; matrix.col_stride == 1 && col + kLanes <= std::ssize(values); col += kLanes) {
-    store_floats(LoadU(Floats{}, &values[col]), matrix.data, matrix.dtype, first + col);
-  }
-  for (; col < std::ssize(values); ++col) {
-    store_real(matrix.data, matrix.dtype, first + col * matrix.col_stride, values[col]);
+  const DType dtype = matrix.dtype;
+  std::byte* first = address_of(matrix, row, first_col);
+  const int64_t whole = matrix.col_stride == 1 ? std::ssize(values) / kLanes * kLanes : 0;
+  for (int64_t i = 0; i < whole; i += kLanes)
+    store_floats(LoadU(Floats{}, &values[i]), first, dtype, i);
+  for (int64_t i = whole; i < std::ssize(values); i += kLanes) {
+    const int64_t count = std::min<int64_t>(kLanes, std::ssize(values) - i);
+    HWY_ALIGN std::array<std::byte, kLanes * sizeof(float)> raw;
+    std::array<float, kLanes> floats{};
+    std::copy_n(&values[i], count, floats.begin());
+    store_floats(LoadU(Floats{}, floats.data()), raw.data(), dtype, 0);
+    copy_strided(raw.data(), 1, address_of(matrix, row, first_col + i), matrix.col_stride, count,
+                 dtype);
   }
 }
 

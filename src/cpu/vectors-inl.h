@@ -9,6 +9,7 @@ using Words = hn::Rebind<uint32_t, Floats>;
 using Halves = hn::Rebind<hwy::float16_t, Floats>;
 using Shorts = hn::Rebind<uint16_t, Floats>;
 inline constexpr int kLanes = hn::MaxLanes(Floats{});
+inline constexpr bool kIsAvx512 = kLanes == 16;
 
 HWY_INLINE hn::Vec<Floats> load_floats(const void* array, DType dtype, int64_t index) {
   if (dtype == DType::kFloat32) return LoadU(Floats{}, static_cast<const float*>(array) + index);

@@ -2,6 +2,7 @@
 
 #include "core/host_backend.h"
 #include "reference/reference.h"
+#include "reference/scores.h"
 
 namespace onchip::reference {
 namespace {
@@ -31,6 +32,16 @@ class ReferenceBackend final : public HostBackend {
   Status linear(const LinearProblem& problem) const override {
     reference::linear(problem.x, PlainWeight(problem.w.spec, problem.w.data), problem.bias,
                       problem.y);
+    return Status::ok();
+  }
+
+  Status softmax(const SoftmaxProblem& problem) const override {
+    reference::softmax(problem);
+    return Status::ok();
+  }
+
+  Status attention_probs(const AttentionProblem& problem) const override {
+    reference::attention_probs(problem);
     return Status::ok();
   }
 };

@@ -12,14 +12,6 @@ namespace {
 // Rows of x held in fp64 at a time.
 constexpr int64_t kTokensPerPass = 64;
 
-double load(const Matrix& matrix, int64_t row, int64_t col) {
-  return load_real(matrix.data, matrix.dtype, row * matrix.row_stride + col * matrix.col_stride);
-}
-
-void store(const Matrix& matrix, int64_t row, int64_t col, double value) {
-  store_real(matrix.data, matrix.dtype, row * matrix.row_stride + col * matrix.col_stride, value);
-}
-
 double zero_of(const PlainWeight& w, int64_t group, int64_t row) {
   if (w.spec().shift == Shift::kSymmetric) return kSymmetricZero;
   if (w.spec().shift == Shift::kRealOffsets) return 0;
@@ -55,7 +47,7 @@ void for_each_row(const PlainWeight& w, const Visit& visit) {
 
 void dequantize(const PlainWeight& w, const Matrix& dense) {
   for_each_row(w, [&](int64_t row, const std::vector<double>& values) {
-    for (int64_t col = 0; col < dense.cols; ++col) store(dense, row, col, values[col]);
+    for (int64_t col = 0; col < dense.cols; ++col) dense.store(row, col, values[col]);
   });
 }
 
@@ -65,13 +57,13 @@ void linear(const Matrix& x, const PlainWeight& w, const std::optional<Matrix>& 
   for (int64_t first = 0; first < x.rows; first += kTokensPerPass) {
     const int64_t count = std::min(kTokensPerPass, x.rows - first);
     std::vector<double> inputs(count * k);
-    for (int64_t i = 0; i < count * k; ++i) inputs[i] = load(x, first + i / k, i % k);
+    for (int64_t i = 0; i < count * k; ++i) inputs[i] = x.load(first + i / k, i % k);
 
     for_each_row(w, [&](int64_t row, const std::vector<double>& weights) {
       for (int64_t token = 0; token < count; ++token) {
         const double sum =
             std::inner_product(weights.begin(), weights.end(), inputs.begin() + token * k, 0.0);
-        store(y, first + token, row, sum + (bias ? load(*bias, 0, row) : 0));
+        y.store(first + token, row, sum + (bias ? bias->load(0, row) : 0));
       }
     });
   }

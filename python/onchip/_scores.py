@@ -1,0 +1,153 @@
+"""Softmax, and attention up to its probabilities."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+from onchip import _core, _devices, _outputs
+from onchip._arrays import Array, as_integer, dtype_name, view
+
+_REDUCTIONS = {"sum": 1, "max": 2}
+
+
+def softmax(
+    x: Array,
+    dim: int = -1,
+    *,
+    scale: float = 1.0,
+    mask: Array | None = None,
+    causal: bool | str = False,
+    out: Array | None = None,
+) -> Array:
+    """softmax(scale * x + mask) along `dim`. `out` may be x.
+
+    A boolean mask keeps what is true, a float mask is added, and both broadcast. `causal=True`
+    aligns the last row with the last column, and "top_left" the first with the first. A row with
+    nothing kept gives zeros.
+    """
+    _check_output("softmax", out)
+    return run_softmax(x, dim, scale, mask, causal, out)
+
+
+def attention_probs(
+    q: Array,
+    k: Array,
+    *,
+    scale: float | None = None,
+    mask: Array | None = None,
+    causal: bool | str = False,
+    window: int | None = None,
+    softcap: float | None = None,
+    out: Array | None = None,
+) -> Array:
+    """softmax(scale * q @ k.T + mask), as [batch, heads, queries, keys].
+
+    q and k are [batch, heads, tokens, dim], and k's heads may divide q's. `scale` defaults to
+    1 / sqrt(dim); `mask` and `causal` are those of `softmax`. With `causal`, `window` keeps that
+    many keys up to the query's own. `softcap` bounds the scaled scores by softcap * tanh.
+    """
+    _check_output("attention_probs", out)
+    return run_attention(q, k, None, scale, mask, causal, window, softcap, out)
+
+
+def attention_key_scores(
+    q: Array,
+    k: Array,
+    *,
+    reduce: str = "sum",
+    scale: float | None = None,
+    mask: Array | None = None,
+    causal: bool | str = False,
+    window: int | None = None,
+    softcap: float | None = None,
+    out: Array | None = None,
+) -> Array:
+    """The "sum" or "max" of `attention_probs` over the queries, as float32 [batch, heads, keys].
+
+    The probabilities are never stored, so memory is linear in the length.
+    """
+    _check_output("attention_key_scores", out)
+    return run_attention(q, k, reduction(reduce), scale, mask, causal, window, softcap, out)
+
+
+def run_softmax(
+    x: Array, dim: int, scale: float, mask: Array | None, causal: bool | str, out: Array | None
+) -> Array:
+    """A float64 `out` selects the reference."""
+    op = "softmax"
+    x_view = view(op, "x", x)
+    mask_view = None if mask is None else view(op, "mask", mask)
+    options = _options(op, scale, causal, None, None)
+    result = _outputs.new_like(x, x_view[3] or (1,)) if out is None else out
+    out_view = view(op, "out", result)
+    gradient = _outputs.wants_gradient(op, out, x, mask)
+    stream = _devices.current_stream(x_view[2])
+    _core.softmax(x_view, as_integer(op, "dim", dim, 32), mask_view, out_view, options, stream)
+    return _outputs.finish(result, out, gradient, x, mask)
+
+
+def run_attention(
+    q: Array,
+    k: Array,
+    reduce: int | None,
+    scale: float | None,
+    mask: Array | None,
+    causal: bool | str,
+    window: int | None,
+    softcap: float | None,
+    out: Array | None,
+) -> Array:
+    """A float64 `out` selects the reference."""
+    op = "attention_key_scores" if reduce else "attention_probs"
+    shape = result_shape(q, k, reduce)
+    q_view, k_view = view(op, "q", q), view(op, "k", k)
+    mask_view = None if mask is None else view(op, "mask", mask)
+    if scale is None:
+        scale = max(q.shape[3], 1) ** -0.5
+    options = _options(op, scale, causal, window, softcap)
+    result = _outputs.new_like(q, shape, float32=bool(reduce)) if out is None else out
+    out_view = view(op, "out", result)
+    gradient = _outputs.wants_gradient(op, out, q, k, mask)
+    stream = _devices.current_stream(q_view[2])
+    _core.attention_probs(q_view, k_view, mask_view, out_view, reduce or 0, options, stream)
+    return _outputs.finish(result, out, gradient, q, k, mask)
+
+
+def result_shape(q: Array, k: Array, reduce: int | None) -> tuple[int, ...]:
+    op = "attention_key_scores" if reduce else "attention_probs"
+    for name, array in ("q", q), ("k", k):
+        if len(shape := view(op, name, array)[3]) != 4:
+            raise ValueError(
+                f"{op}: {name} has shape {list(shape)}; pass [batch, heads, tokens, dim]"
+            )
+    return (*q.shape[: 2 if reduce else 3], k.shape[2])
+
+
+def reduction(name: Any) -> int:
+    if not isinstance(name, str) or name not in _REDUCTIONS:
+        raise ValueError(f"attention_key_scores: reduce is {name!r}; pass 'sum' or 'max'")
+    return _REDUCTIONS[name]
+
+
+def _check_output(op: str, out: Array | None) -> None:
+    _outputs.check_writable(op, out)
+    if dtype_name(getattr(out, "dtype", None)) == "float64":
+        raise TypeError(f"{op}: out is float64; pass the result's dtype, or use onchip.reference")
+
+
+def _options(
+    op: str, scale: Any, causal: Any, window: Any, softcap: Any
+) -> tuple[float, float, int, int]:
+    """The fields of onchip_score_options."""
+    if causal not in (False, True, "top_left"):
+        raise ValueError(f"{op}: causal is {causal!r}; pass False, True or 'top_left'")
+    for name, value in ("scale", scale), ("softcap", 1 if softcap is None else softcap):
+        if not isinstance(value, numbers.Real):
+            raise TypeError(f"{op}: {name} is {value!r}; pass a number")
+    # In C, 0 means none.
+    for name, value in ("window", window), ("softcap", softcap):
+        if value == 0:
+            raise ValueError(f"{op}: {name} is 0; pass a positive number, or None")
+    num_keys = 0 if window is None else as_integer(op, "window", window)
+    return float(scale), float(softcap or 0), 2 if causal == "top_left" else int(causal), num_keys

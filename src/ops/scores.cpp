@@ -1,0 +1,173 @@
+#include "ops/scores.h"
+
+#include <cmath>
+
+#include "ops/backends.h"
+#include "reference/scores.h"
+
+namespace onchip::ops {
+namespace {
+
+constexpr std::initializer_list<DType> kFloats = {DType::kFloat16, DType::kBFloat16,
+                                                  DType::kFloat32};
+constexpr std::initializer_list<DType> kMasks = {DType::kBool, DType::kFloat16, DType::kBFloat16,
+                                                 DType::kFloat32, DType::kFloat64};
+
+bool selects_reference(const Tensor& out) {
+  return out.dtype == DType::kFloat64 && out.device == Device{};
+}
+
+Status check_options(const char* op, const ScoreOptions& options) {
+  if (!std::isfinite(static_cast<float>(options.scale))) {
+    return invalid_value(op, ": scale is ", options.scale, "; pass a finite float32 number");
+  }
+  if (options.softcap < 0 ||
+      (options.softcap != 0 && !std::isnormal(static_cast<float>(options.softcap)))) {
+    return invalid_value(op, ": softcap is ", options.softcap, "; pass a positive float32 number");
+  }
+  if (options.causal < Causal::kNone || options.causal > Causal::kTopLeft) {
+    return invalid_value(op, ": causal is ", static_cast<int>(options.causal),
+                         "; pass an onchip_causal");
+  }
+  if (options.window < 0 || (options.window > 0 && options.causal == Causal::kNone)) {
+    return invalid_value(op, ": window is ", options.window,
+                         "; pass a positive number of keys, together with causal");
+  }
+  return Status::ok();
+}
+
+Status check_output(const Argument& out, DType dtype, Device device, const Shape& shape,
+                    const char* meaning) {
+  ONCHIP_TRY(check_operand(out, {selects_reference(out.tensor) ? DType::kFloat64 : dtype}, device));
+  ONCHIP_TRY(check_shape(out, shape, meaning));
+  return check_writable(out);
+}
+
+// Views the mask in `shape`, by NumPy's rules.
+Status broadcast_mask(const Tensor* given, const Argument& out, const Shape& shape,
+                      std::optional<Tensor>& result) {
+  if (given == nullptr) return Status::ok();
+  const Argument mask{out.op, "mask", *given};
+  ONCHIP_TRY(check_operand(mask, kMasks, out.tensor.device));
+  result = *given;
+  result->shape = shape;
+  result->strides = {};
+  for (int from = 0; from < given->shape.rank; ++from) {
+    const int dim = from + shape.rank - given->shape.rank;
+    if (dim < 0 || (given->shape[from] != 1 && given->shape[from] != shape[dim])) {
+      return invalid_value(mask, " has shape ", given->shape, "; pass one that broadcasts to ",
+                           shape);
+    }
+    if (given->shape[from] != 1) result->strides[dim] = given->strides[from];
+  }
+  return check_apart(out, mask);
+}
+
+bool are_the_same_elements(const Tensor& a, const Tensor& b) {
+  for (int dim = 0; dim < a.shape.rank; ++dim) {
+    if (a.shape[dim] > 1 && a.strides[dim] != b.strides[dim]) return false;
+  }
+  return a.data == b.data && a.dtype == b.dtype;
+}
+
+// Moves dimension `from` to `to`, which is not before it.
+void move_dim(Tensor& tensor, int from, int to) {
+  for (auto* values : {&tensor.shape.sizes, &tensor.strides}) {
+    std::rotate(values->begin() + from, values->begin() + from + 1, values->begin() + to + 1);
+  }
+}
+
+// Adds a dimension of size 1 before the last.
+Tensor with_one_row(Tensor tensor) {
+  const int added = tensor.shape.rank++;
+  tensor.shape.sizes[added] = 1;
+  tensor.strides[added] = 0;
+  move_dim(tensor, added - 1, added);
+  return tensor;
+}
+
+Tensor along(Tensor tensor, int dim) {
+  move_dim(tensor, dim, tensor.shape.rank - 1);
+  return tensor.shape.rank == 1 ? with_one_row(tensor) : tensor;
+}
+
+Status check_queries_and_keys(const Argument& q, const Argument& k) {
+  ONCHIP_TRY(check_operand(q, kFloats, q.tensor.device));
+  ONCHIP_TRY(check_operand(k, {q.tensor.dtype}, q.tensor.device));
+  for (const Argument& each : {q, k}) {
+    if (each.tensor.shape.rank == 4) continue;
+    return invalid_value(each, " has shape ", each.tensor.shape,
+                         "; pass [batch, heads, tokens, dim]");
+  }
+  const Shape& queries = q.tensor.shape;
+  const Shape& keys = k.tensor.shape;
+  ONCHIP_TRY(check_shape(k, {queries[0], keys[1], keys[2], queries[3]},
+                         "[q's batch, key heads, keys, q's dim]"));
+  if (keys[1] == 0 ? queries[1] != 0 : queries[1] % keys[1] != 0) {
+    return invalid_value(k, " has ", keys[1], " heads; pass a number that divides q's ",
+                         queries[1]);
+  }
+  return Status::ok();
+}
+
+}  // namespace
+
+Status softmax(const Tensor& x, int dim, const Tensor* mask, const Tensor& out,
+               const ScoreOptions& options, Stream stream) {
+  constexpr const char* kOp = "softmax";
+  const Argument input{kOp, "x", x};
+  const Argument output{kOp, "out", out};
+  const int rank = x.shape.rank;
+  ONCHIP_TRY(check_operand(input, kFloats, x.device));
+  if (dim < -rank || dim >= rank) {
+    return invalid_value(kOp, ": dim is ", dim, " but x has shape ", x.shape,
+                         "; pass the index of one of its dimensions");
+  }
+  dim = (dim + rank) % rank;
+  ONCHIP_TRY(check_options(kOp, options));
+  if (options.causal != Causal::kNone && (rank < 2 || dim != rank - 1)) {
+    return invalid_value(kOp, ": dim is ", dim, " of ", x.shape,
+                         "; with causal, pass x as [..., queries, keys] and the last dim");
+  }
+  ONCHIP_TRY(check_output(output, x.dtype, x.device, x.shape, "x's"));
+  if (!are_the_same_elements(x, out)) ONCHIP_TRY(check_apart(output, input));
+  SoftmaxProblem problem{along(x, dim), {}, along(out, dim), options, stream};
+  ONCHIP_TRY(broadcast_mask(mask, output, x.shape, problem.mask));
+  if (problem.mask) problem.mask = along(*problem.mask, dim);
+
+  const Backend* backend = nullptr;
+  ONCHIP_TRY(find_backend(x.device, backend));
+  if (x.shape.empty()) return Status::ok();
+  if (!selects_reference(out)) return backend->softmax(problem);
+  reference::softmax(problem);
+  return Status::ok();
+}
+
+Status attention_probs(const Tensor& q, const Tensor& k, const Tensor* mask, const Tensor& out,
+                       Reduce reduce, const ScoreOptions& options, Stream stream) {
+  const bool reduces = reduce != Reduce::kNone;
+  const char* op = reduces ? "attention_key_scores" : "attention_probs";
+  const Argument queries{op, "q", q};
+  const Argument keys{op, "k", k};
+  const Argument output{op, "out", out};
+  ONCHIP_TRY(check_queries_and_keys(queries, keys));
+  ONCHIP_TRY(check_options(op, options));
+  const Shape scores{q.shape[0], q.shape[1], q.shape[2], k.shape[2]};
+  ONCHIP_TRY(
+      reduces ? check_output(output, DType::kFloat32, q.device, {scores[0], scores[1], scores[3]},
+                             "[batch, heads, keys]")
+              : check_output(output, q.dtype, q.device, scores, "[batch, heads, queries, keys]"));
+  ONCHIP_TRY(check_apart(output, queries));
+  ONCHIP_TRY(check_apart(output, keys));
+  AttentionProblem problem{q, k, {}, reduces ? with_one_row(out) : out, reduce, options, stream};
+  ONCHIP_TRY(broadcast_mask(mask, output, scores, problem.mask));
+
+  const Backend* backend = nullptr;
+  ONCHIP_TRY(find_backend(q.device, backend));
+  if (out.shape.empty()) return Status::ok();
+  if (!selects_reference(out)) return backend->attention_probs(problem);
+  reference::attention_probs(problem);
+  return Status::ok();
+}
+
+}  // namespace onchip::ops

@@ -1,0 +1,11 @@
+// Softmax and attention probabilities in fp64, rounded once to the output's type.
+#pragma once
+
+#include "core/scores.h"
+
+namespace onchip::reference {
+
+void softmax(const SoftmaxProblem& problem);
+void attention_probs(const AttentionProblem& problem);
+
+}  // namespace onchip::reference
