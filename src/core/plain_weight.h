@@ -70,6 +70,14 @@ class PlainWeight {
   [[nodiscard]] float* offsets(int64_t group) const {
     return reinterpret_cast<float*>(data_ + sections_.shifts) + group * spec_.n;
   }
+  [[nodiscard]] int zero(int64_t group, int64_t row) const {
+    if (spec_.shift != Shift::kZeroPoints)
+      return spec_.shift == Shift::kSymmetric ? kSymmetricZero : 0;
+    return static_cast<int>(nibble(zeros(group)[row / kNibblesPerWord], row % kNibblesPerWord));
+  }
+  [[nodiscard]] float offset(int64_t group, int64_t row) const {
+    return spec_.shift == Shift::kRealOffsets ? offsets(group)[row] : 0;
+  }
   // Group g is the positions from starts[g] up to starts[g + 1].
   [[nodiscard]] std::span<int32_t> group_starts() const {
     return indices(sections_.starts, spec_.num_groups + 1);

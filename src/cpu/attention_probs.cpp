@@ -54,11 +54,12 @@ class Worker {
     const std::optional<Matrix> mask = matrix_at(p_.mask, head);
     for (int64_t i = 0; i < count; ++i) {
       const std::byte* next = address_to_prefetch(out, first + i, scores_);
-      kernels_.to_probabilities(
+      const float factor = kernels_.to_weights(
           {scores_[i], visible(i), first + i, mask, p_.options, {next, next, size_of(out.dtype)}});
       if (folded.empty()) {
-        kernels_.store_row(scores_[i], out, first + i, 0);
+        kernels_.store_row(scores_[i], factor, out, first + i, 0);
       } else {
+        for (float& weight : scores_[i]) weight *= factor;
         fold<float>(p_.reduce, scores_[i], folded.data());
       }
     }

@@ -15,17 +15,14 @@ HWY_INLINE float peak_of(std::span<const float> values) {
   return std::bit_cast<float>(peak);
 }
 
-// The geometric mean of the values that are not zero, to 6%: a float's bits are nearly its
-// logarithm.
-inline float typical_magnitude(std::span<const float> values) {
-  constexpr int kDroppedBits = 16;
-  int64_t sum = 0;
-  int32_t count = 0;
-  for (const float value : values) {
-    sum += magnitude_bits(value) >> kDroppedBits;
-    count += magnitude_bits(value) != 0 ? 1 : 0;
+// For whole words of values, none far above 1.
+inline float root_mean_square(std::span<const float> values) {
+  const hn::CappedTag<float, kNibblesPerWord> word;
+  auto sum = Zero(word);
+  for (size_t i = 0; i < values.size(); i += Lanes(word)) {
+    sum = MulAdd(LoadU(word, &values[i]), LoadU(word, &values[i]), sum);
   }
-  return std::bit_cast<float>(static_cast<int32_t>(sum / std::max(count, 1)) << kDroppedBits);
+  return std::sqrt(GetLane(SumOfLanes(word, sum)) / static_cast<float>(values.size()));
 }
 
 // The largest power of two up to `value`, kept where its inverse is normal too.
@@ -67,48 +64,59 @@ inline std::vector<float> to_slots(std::span<const float> inputs, std::span<cons
 
 // Finite inputs no longer count. Each infinity gets a term, and so its weight's sign; past a few,
 // opposite signs are all but certain.
-inline Token terms_of_infinities(std::span<const float> slots, std::span<const Run> runs) {
+inline std::vector<Term> terms_of_infinities(std::span<const float> slots,
+                                             std::span<const Run> runs) {
   constexpr int kMaxInfinities = 16;
   const Term zeros{std::numeric_limits<float>::quiet_NaN(), std::vector<int16_t>(slots.size()),
                    std::vector<Term::Scale>(runs.size())};
-  Token token;
+  std::vector<Term> terms;
   for (size_t index = 0; index < runs.size(); ++index) {
     const Run& run = runs[index];
     for (int slot = run.first_slot; slot < run.end_slot; ++slot) {
       if (std::isfinite(slots[slot])) continue;
-      if (token.size() == kMaxInfinities) return {zeros};
-      Term& term = token.emplace_back(zeros);
+      if (terms.size() == kMaxInfinities) return {zeros};
+      Term& term = terms.emplace_back(zeros);
       term.gain = slots[slot];
       term.values[slot] = 1;
       term.scales[index] = {.step = 1, .sum = 1};
     }
   }
-  return token;
+  return terms;
 }
 
 inline Token to_fixed_point(std::span<const float> inputs, std::span<const int32_t> order,
                             std::span<const Run> runs, float tolerance) {
   const float row_peak = peak_of(inputs);
   if (row_peak == 0) return {};
-  if (!std::isfinite(row_peak)) return terms_of_infinities(to_slots(inputs, order, runs, 1), runs);
+  if (!std::isfinite(row_peak))
+    return {terms_of_infinities(to_slots(inputs, order, runs, 1), runs)};
 
   // Near 1, neither steps nor their products with scales leave the range of a float.
   const float gain = power_below(row_peak);
   std::vector<float> rest = to_slots(inputs, order, runs, 1 / gain);
-  const float negligible = std::max(tolerance * typical_magnitude(rest), 0x1p-110F);
+  const float negligible = std::max(tolerance * root_mean_square(rest), 0x1p-110F);
+  std::vector<float> peaks(runs.size());
+  const auto slots_of = [&](const Run& run) {
+    return std::span(&rest[run.first_slot], run.end_slot - run.first_slot);
+  };
   for (Token token;;) {
-    Term term{.gain = gain, .values = {}, .scales = {}};
+    double squares = 0;  // of the remainder's peaks, input by input
+    token.squared_error = 0;
     for (size_t index = 0; index < runs.size(); ++index) {
-      const Run& run = runs[index];
-      const std::span<float> slots(&rest[run.first_slot], run.end_slot - run.first_slot);
-      const float peak = peak_of(slots);
-      if (peak <= (token.empty() ? 0 : negligible)) continue;
-      term.values.resize(rest.size());
-      term.scales.resize(runs.size());
-      term.scales[index] = take_leading_bits(slots, peak, &term.values[run.first_slot]);
+      const double peak = peaks[index] = peak_of(slots_of(runs[index]));
+      const double run_squares = peak * peak * (runs[index].end - runs[index].begin);
+      squares += run_squares;
+      token.squared_error += run_squares / 3 * gain * gain * runs[index].energy;  // spread evenly
     }
-    if (term.values.empty()) return token;
-    token.push_back(std::move(term));
+    if (std::sqrt(squares / static_cast<double>(rest.size())) <= negligible) return token;
+
+    Term term{gain, std::vector<int16_t>(rest.size()), std::vector<Term::Scale>(runs.size())};
+    for (size_t index = 0; index < runs.size(); ++index) {
+      if (peaks[index] <= (token.terms.empty() ? 0 : negligible / 2)) continue;
+      term.scales[index] = take_leading_bits(slots_of(runs[index]), peaks[index],
+                                             &term.values[runs[index].first_slot]);
+    }
+    token.terms.push_back(std::move(term));
   }
 }
 

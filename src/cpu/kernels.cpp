@@ -41,13 +41,8 @@ namespace onchip::cpu::HWY_NAMESPACE {
 
 const Kernels* table() {
 #if ONCHIP_HAS_VECTORS
-  static const Kernels kernels{hwy::TargetName(HWY_TARGET),
-                               load_row,
-                               store_row,
-                               to_fixed_point,
-                               multiply,
-                               to_probabilities,
-                               dot};
+  static const Kernels kernels{
+      hwy::TargetName(HWY_TARGET), load_row, store_row, to_fixed_point, multiply, to_weights, dot};
   return &kernels;
 #else
   return nullptr;

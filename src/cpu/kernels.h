@@ -21,6 +21,7 @@ struct Run {
   int32_t first_word;
   int32_t first_slot;  // in a term's values
   int32_t end_slot;
+  double energy;  // its group's
 };
 
 // A row of 16-bit fixed-point numbers, with a step for each run.
@@ -34,8 +35,11 @@ struct Term {
   std::vector<Scale> scales;
 };
 
-// A row of x is the sum of its terms.
-using Token = std::vector<Term>;
+// A row of x, as a sum of terms.
+struct Token {
+  std::vector<Term> terms;
+  double squared_error = 0;  // a high estimate of what the remainder would add to the row of y
+};
 
 // Some runs of one panel, times up to kTileTerms terms.
 struct Tile {
@@ -71,13 +75,14 @@ struct ScoreRow {
 struct Kernels {
   const char* name;
   void (*load_row)(const Matrix& matrix, int64_t row, int64_t first_col, std::span<float> values);
-  void (*store_row)(std::span<const float> values, const Matrix& matrix, int64_t row,
+  void (*store_row)(std::span<const float> values, float factor, const Matrix& matrix, int64_t row,
                     int64_t first_col);
-  // No input is off by more than `tolerance` times the row's typical magnitude.
+  // Adds terms until what remains is about `tolerance` times the row, or less.
   Token (*to_fixed_point)(std::span<const float> inputs, std::span<const int32_t> order,
                           std::span<const Run> runs, float tolerance);
   void (*multiply)(const Tile& tile);
-  void (*to_probabilities)(const ScoreRow& row);
+  // Returns the factor that makes the weights probabilities.
+  float (*to_weights)(const ScoreRow& row);
   // [dim][kTileQueries] times [dim][kPanelKeys].
   void (*dot)(const float* queries, const float* keys, int64_t dim, float* scores, int64_t pitch);
 };

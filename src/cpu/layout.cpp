@@ -1,6 +1,7 @@
 #include "cpu/layout.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "core/parallel.h"
 
@@ -54,12 +55,24 @@ void pack_tables(const PlainWeight& plain, const Layout& packed, const Panel& pa
   for (int64_t i = 0; i < kPanelRows; ++i) {
     const int64_t row = panel.first_row + std::min(i, panel.num_rows - 1);
     if (plain.spec().shift == Shift::kZeroPoints) {
-      packed.zeros(panel.index, group)[i] =
-          nibble(plain.zeros(group)[row / kNibblesPerWord], row % kNibblesPerWord);
+      packed.zeros(panel.index, group)[i] = plain.zero(group, row);
     } else if (plain.spec().shift == Shift::kRealOffsets) {
       packed.offsets(panel.index, group)[i] = plain.offsets(group)[row];
     }
   }
+}
+
+double energy_of(const PlainWeight& plain, int64_t group) {
+  constexpr int kLargestCode = 15;
+  const WeightSpec& spec = plain.spec();
+  double energy = 0;
+  for (int64_t row = 0; row < spec.n; ++row) {
+    const double scale = load_real(plain.scales(group), spec.scale_dtype, row);
+    const double first = plain.offset(group, row) - scale * plain.zero(group, row);
+    const double largest = std::max(std::abs(first), std::abs(first + kLargestCode * scale));
+    energy += largest * largest;
+  }
+  return energy;
 }
 
 void unpack_tables(const Layout& packed, const PlainWeight& plain, const Panel& panel,
@@ -85,11 +98,12 @@ Layout::Layout(const WeightSpec& spec, void* data)
       data_(static_cast<std::byte*>(data)),
       scales_(num_panels() * num_words() * kPanelRows * int64_t{sizeof(uint32_t)}),
       shifts_(scales_ + table_index(num_panels(), 0) * size_of(spec.scale_dtype)),
-      starts_(shifts_ + table_index(num_panels(), 0) * shift_bytes(spec.shift)) {}
+      energies_(shifts_ + table_index(num_panels(), 0) * shift_bytes(spec.shift)) {}
 
 int64_t Layout::num_bytes() const {
   const int64_t num_indices = spec_.num_groups + 1 + (spec_.permuted ? spec_.k : 0);
-  return starts_ + num_indices * int64_t{sizeof(int32_t)};
+  return energies_ + spec_.num_groups * int64_t{sizeof(double)} +
+         num_indices * int64_t{sizeof(int32_t)};
 }
 
 void pack(const PlainWeight& plain, const Layout& packed) {
@@ -103,6 +117,10 @@ void pack(const PlainWeight& plain, const Layout& packed) {
   });
   for_each_line(packed, spec.num_groups, [&](const Panel& panel, int64_t group) {
     pack_tables(plain, packed, panel, group);
+  });
+  parallel_for(spec.num_groups, spec.n, [&](int64_t begin, int64_t end) {
+    for (int64_t group = begin; group < end; ++group)
+      packed.energies()[group] = energy_of(plain, group);
   });
   std::ranges::copy(plain.group_starts(), packed.group_starts().begin());
   std::ranges::copy(plain.order(), packed.order().begin());

@@ -1,7 +1,7 @@
 // The CPU's packed weight: panels of 32 rows, which a thread reads from end to end.
 //
 //   codes [panel][word][row] | scales [panel][group][row] | zeros or offsets, likewise |
-//   group starts | order
+//   group energies | group starts | order
 #pragma once
 
 #include <cstddef>
@@ -37,8 +37,11 @@ class Layout {
   [[nodiscard]] float* offsets(int64_t panel, int64_t group) const {
     return reinterpret_cast<float*>(data_ + shifts_) + table_index(panel, group);
   }
+  // For each group, a bound on the sum of the squares of any one input's weights.
+  [[nodiscard]] double* energies() const { return reinterpret_cast<double*>(data_ + energies_); }
   [[nodiscard]] std::span<int32_t> group_starts() const {
-    return {reinterpret_cast<int32_t*>(data_ + starts_), static_cast<size_t>(spec_.num_groups + 1)};
+    return {reinterpret_cast<int32_t*>(energies() + spec_.num_groups),
+            static_cast<size_t>(spec_.num_groups + 1)};
   }
   [[nodiscard]] std::span<int32_t> order() const {
     return {std::to_address(group_starts().end()),
@@ -54,7 +57,7 @@ class Layout {
   std::byte* data_;
   int64_t scales_;  // byte offsets
   int64_t shifts_;
-  int64_t starts_;
+  int64_t energies_;
 };
 
 void pack(const PlainWeight& plain, const Layout& packed);

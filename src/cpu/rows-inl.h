@@ -1,5 +1,5 @@
-// Rows of the caller's matrices, to and from fp32. What is not a whole vector in memory passes
-// through one on the stack.
+// Rows of the caller's matrices, to and from fp32. A row's last vector overlaps the one before;
+// short and strided rows pass through a vector on the stack.
 namespace onchip::cpu::HWY_NAMESPACE {
 
 inline void copy_strided(const std::byte* from, int64_t from_stride, std::byte* to,
@@ -20,10 +20,13 @@ inline void load_row(const Matrix& matrix, int64_t row, int64_t first_col,
                      std::span<float> values) {
   const DType dtype = matrix.dtype;
   const std::byte* first = address_of(matrix, row, first_col);
-  const int64_t whole = matrix.col_stride == 1 ? std::ssize(values) / kLanes * kLanes : 0;
-  for (int64_t i = 0; i < whole; i += kLanes)
-    StoreU(load_floats(first, dtype, i), Floats{}, &values[i]);
-  for (int64_t i = whole; i < std::ssize(values); i += kLanes) {
+  const int64_t last = std::ssize(values) - kLanes;
+  if (matrix.col_stride == 1 && last >= 0) {
+    for (int64_t i = 0; i < last; i += kLanes)
+      StoreU(load_floats(first, dtype, i), Floats{}, &values[i]);
+    return StoreU(load_floats(first, dtype, last), Floats{}, &values[last]);
+  }
+  for (int64_t i = 0; i < std::ssize(values); i += kLanes) {
     const int64_t count = std::min<int64_t>(kLanes, std::ssize(values) - i);
     HWY_ALIGN std::array<std::byte, kLanes * sizeof(float)> raw{};
     std::array<float, kLanes> floats;
@@ -34,19 +37,23 @@ inline void load_row(const Matrix& matrix, int64_t row, int64_t first_col,
   }
 }
 
-inline void store_row(std::span<const float> values, const Matrix& matrix, int64_t row,
-                      int64_t first_col) {
+inline void store_row(std::span<const float> values, float factor, const Matrix& matrix,
+                      int64_t row, int64_t first_col) {
   const DType dtype = matrix.dtype;
   std::byte* first = address_of(matrix, row, first_col);
-  const int64_t whole = matrix.col_stride == 1 ? std::ssize(values) / kLanes * kLanes : 0;
-  for (int64_t i = 0; i < whole; i += kLanes)
-    store_floats(LoadU(Floats{}, &values[i]), first, dtype, i);
-  for (int64_t i = whole; i < std::ssize(values); i += kLanes) {
+  const auto load = [&](const float* from)
+                        HWY_ATTR { return Mul(LoadU(Floats{}, from), Set(Floats{}, factor)); };
+  const int64_t last = std::ssize(values) - kLanes;
+  if (matrix.col_stride == 1 && last >= 0) {
+    for (int64_t i = 0; i < last; i += kLanes) store_floats(load(&values[i]), first, dtype, i);
+    return store_floats(load(&values[last]), first, dtype, last);
+  }
+  for (int64_t i = 0; i < std::ssize(values); i += kLanes) {
     const int64_t count = std::min<int64_t>(kLanes, std::ssize(values) - i);
     HWY_ALIGN std::array<std::byte, kLanes * sizeof(float)> raw;
     std::array<float, kLanes> floats{};
     std::copy_n(&values[i], count, floats.begin());
-    store_floats(LoadU(Floats{}, floats.data()), raw.data(), dtype, 0);
+    store_floats(load(floats.data()), raw.data(), dtype, 0);
     copy_strided(raw.data(), 1, address_of(matrix, row, first_col + i), matrix.col_stride, count,
                  dtype);
   }

@@ -1,4 +1,4 @@
-// One row of scores to probabilities, in place in a buffer that stays in cache.
+// One row of scores to their exponentials, in place in a buffer that stays in cache.
 namespace onchip::cpu::HWY_NAMESPACE {
 
 inline constexpr float kHidden = -std::numeric_limits<float>::infinity();
@@ -107,7 +107,7 @@ inline double exponentiate(std::span<float> row, float scale, const Prefetch& ah
   return total;
 }
 
-inline void to_probabilities(const ScoreRow& row) {
+inline float to_weights(const ScoreRow& row) {
   const std::span<float> visible =
       row.scores.subspan(row.keys.begin, row.keys.end - row.keys.begin);
   const bool mask_adds = row.mask && row.mask->dtype != DType::kBool;
@@ -115,11 +115,9 @@ inline void to_probabilities(const ScoreRow& row) {
   if (row.mask) add_mask(visible, *row.mask, row.query, row.keys.begin);
   std::fill_n(visible.data() + visible.size(), kRowSlack, kHidden);
   const double sum = exponentiate(visible, scale, row.ahead);
-  const auto inverse = Set(Floats{}, sum == 0 ? 0 : static_cast<float>(1 / sum));
-  update_each(visible,
-              [&](auto weights, size_t /*index*/) HWY_ATTR { return Mul(weights, inverse); });
   std::ranges::fill(row.scores.first(row.keys.begin), 0.0F);
   std::ranges::fill(row.scores.subspan(row.keys.end), 0.0F);
+  return sum == 0 ? 0 : static_cast<float>(1 / sum);
 }
 
 }  // namespace onchip::cpu::HWY_NAMESPACE

@@ -27,16 +27,16 @@ void load_rows(const Kernels& kernels, const Matrix& x, int64_t first, int64_t c
   }
 }
 
-void store_rows(const Kernels& kernels, const FloatRows& rows, const Matrix& y, int64_t first,
-                int64_t count) {
+void store_rows(const Kernels& kernels, const FloatRows& rows, const float* factors,
+                const Matrix& y, int64_t first, int64_t count) {
   if (!interleaves_rows(y)) {
-    for (int64_t i = 0; i < count; ++i) kernels.store_row(rows[i], y, first + i, 0);
+    for (int64_t i = 0; i < count; ++i) kernels.store_row(rows[i], factors[i], y, first + i, 0);
     return;
   }
   std::array<float, kInterleavedRows> column{};
   for (int64_t col = 0; col < y.cols; ++col) {
-    for (int64_t i = 0; i < count; ++i) column[i] = rows[i][col];
-    kernels.store_row(std::span(column).first(count), y.transposed(), col, first);
+    for (int64_t i = 0; i < count; ++i) column[i] = rows[i][col] * factors[i];
+    kernels.store_row(std::span(column).first(count), 1, y.transposed(), col, first);
   }
 }
 
@@ -52,6 +52,7 @@ void softmax(const SoftmaxProblem& problem) {
   parallel_for(
       num_matrices(problem.x) * num_blocks, block * shape.cols, [&](int64_t task, int64_t end) {
         const FloatRows rows(block, shape.cols);
+        std::array<float, kInterleavedRows> factors{};
         for (int64_t index = task / num_blocks, first = task % num_blocks * block; task < end;
              ++index, first = 0) {
           const Matrix x = matrix_at(problem.x, index);
@@ -61,15 +62,16 @@ void softmax(const SoftmaxProblem& problem) {
             const int64_t count = std::min(block, x.rows - first);
             load_rows(kernels, x, first, count, rows);
             for (int64_t query = first; query < first + count; ++query) {
-              kernels.to_probabilities({rows[query - first],
-                                        visible_keys(problem.options, query, x.rows, x.cols),
-                                        query,
-                                        mask,
-                                        problem.options,
-                                        {address_to_prefetch(x, query + 1, rows),
-                                         address_to_prefetch(y, query, rows), size_of(x.dtype)}});
+              factors[query - first] =
+                  kernels.to_weights({rows[query - first],
+                                      visible_keys(problem.options, query, x.rows, x.cols),
+                                      query,
+                                      mask,
+                                      problem.options,
+                                      {address_to_prefetch(x, query + 1, rows),
+                                       address_to_prefetch(y, query, rows), size_of(x.dtype)}});
             }
-            store_rows(kernels, rows, y, first, count);
+            store_rows(kernels, rows, factors.data(), y, first, count);
           }
         }
       });

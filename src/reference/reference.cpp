@@ -12,18 +12,12 @@ namespace {
 // Rows of x held in fp64 at a time.
 constexpr int64_t kTokensPerPass = 64;
 
-double zero_of(const PlainWeight& w, int64_t group, int64_t row) {
-  if (w.spec().shift == Shift::kSymmetric) return kSymmetricZero;
-  if (w.spec().shift == Shift::kRealOffsets) return 0;
-  return nibble(w.zeros(group)[row / kNibblesPerWord], row % kNibblesPerWord);
-}
-
 void dequantize_row(const PlainWeight& w, int64_t row, std::vector<double>& values) {
   const WeightSpec& spec = w.spec();
   for (int64_t group = 0; group < spec.num_groups; ++group) {
     const double scale = load_real(w.scales(group), spec.scale_dtype, row);
-    const double zero = zero_of(w, group, row);
-    const double offset = spec.shift == Shift::kRealOffsets ? w.offsets(group)[row] : 0;
+    const double zero = w.zero(group, row);
+    const double offset = w.offset(group, row);
     for (int64_t p = w.group_starts()[group]; p < w.group_starts()[group + 1]; ++p) {
       const double code = nibble(w.codes(p / kNibblesPerWord)[row], p % kNibblesPerWord);
       values[spec.permuted ? w.order()[p] : p] = scale * (code - zero) + offset;

@@ -27,7 +27,7 @@ void to_probabilities(std::vector<double>& row, int64_t query, int64_t num_queri
     score = score == kHidden ? 0 : std::exp(score - peak);
     sum += score;
   }
-  for (int64_t key = visible.begin; key < visible.end && sum != 0; ++key) row[key] /= sum;
+  for (double& score : row) score /= sum == 0 ? 1 : sum;
 }
 
 void store_row(const std::vector<double>& values, const Matrix& matrix, int64_t row) {

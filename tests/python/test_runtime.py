@@ -154,7 +154,7 @@ def test_the_tensors_device_is_used_and_the_current_one_kept(gpu):
 
 
 def threaded_product():
-    return onchip.linear(np.ones(2048, np.float32), Layer.random(2048, 512).weight())
+    return onchip.linear(np.ones(2048, np.float32), Layer.random(2048, 16384).weight())
 
 
 @pytest.mark.timeout(60)
@@ -192,3 +192,30 @@ def test_threads_follow_openmp_beside_pytorch_and_after_a_fork(imports, child_en
     workers, digest = run(count)
     assert int(workers) == count - 1
     assert run(1) == ["0", digest]
+
+
+LATE_IMPORT = """
+import os, signal, numpy as np, torch
+torch.set_num_threads(2)
+torch.ones(2**22).sum()
+if os.fork() == 0:
+    signal.alarm(60)
+    import onchip
+    os._exit(int(onchip.softmax(np.zeros((4096, 1024), "f")).sum() != 4096))
+assert os.wait()[1] == 0
+"""
+
+
+def test_a_child_may_import_onchip_after_its_parent_used_openmp(child_environment):
+    subprocess.run([sys.executable, "-c", LATE_IMPORT], env=child_environment, check=True)
+
+
+def test_threads_flush_subnormals_as_the_caller_does():
+    x, w = np.full((64, 1024), 1e-39, np.float32), onchip.quantize(np.ones((2048, 1024), "f"))
+    assert onchip.linear(x, w).all()
+    torch.set_flush_denormal(True)
+    try:
+        y = onchip.linear(x, w)
+    finally:
+        torch.set_flush_denormal(False)
+    assert len(np.unique(y)) == 1

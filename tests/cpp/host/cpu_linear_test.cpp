@@ -92,6 +92,19 @@ TEST_P(CpuLinear, OutliersLeaveTheirNeighboursIntact) {
   }
 }
 
+TEST_P(CpuLinear, ManyLargeInputsLeaveTheSmallOnesIntact) {
+  const PlainWeight w = random_weight({1024, 64});
+  for (int i = 0; i < 128 * 64; ++i) w.codes(0)[i] = (w.codes(0)[i] & 0xfU) | 0x88888880U;
+  for (const DType dtype : kFloats) {
+    for (const double factor : {2, 5, 15, 50, 300, 10000}) {
+      SCOPED_TRACE(factor);
+      HostMatrix x = random_matrix(dtype, 3, 1024);
+      for (int i = 0; i < 3 * 1024; ++i) set(x, i, i % 8 == 0 ? x[i] : factor * x[i]);
+      expect_close(x, w);
+    }
+  }
+}
+
 TEST_P(CpuLinear, InputsOfAnyMagnitudeKeepTheirDigits) {
   const PlainWeight w = random_weight({300, 40, 128, Shift::kZeroPoints});
   for (const DType dtype : {DType::kBFloat16, DType::kFloat32}) {
