@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from itertools import chain
+
 from rich.console import Console
 from rich.table import Table
 
 import onchip
 from onchip import _core, _devices, _samples
+from onchip._arrays import Array
 from onchip._samples import Layer, LayerSpec
+
+Results = Iterator[tuple[str, str, Array, Array]]  # operation, case, result, exact result
 
 _DTYPES = {"cpu": ("float16", "float32"), "cuda": ("float16", "bfloat16")}
 
@@ -35,20 +41,33 @@ def run(console: Console, device: str | None) -> bool:
         devices.append(_devices.name_of(index))
         console.print(f"{devices[-1]}: {_core.device_name(index)}")
 
-    table = Table("device", "dtype", "M", "K x N", "error", "bound", "", title="linear", box=None)
+    table = Table("operation", "device", "dtype", "case", "error", "bound", "", box=None)
     verdicts = []
-    for m, spec in _LINEAR_CASES:
-        layer = Layer(spec)
-        for name in devices:
-            for dtype in _DTYPES[name.partition(":")[0]]:
-                x = _samples.activations((m, spec.k), dtype, name)
-                bias = _samples.activations((spec.n,), dtype, name)
-                y = onchip.linear(x, layer.weight.to(name), bias)
-                error = _samples.relative_error(y, onchip.reference.linear(x, layer.weight, bias))
-                bound = _samples.tolerance(y)
+    for name in devices:
+        for dtype in _DTYPES[name.partition(":")[0]]:
+            for op, case, y, exact in chain(_linear(name, dtype), _scores(name, dtype)):
+                error, bound = _samples.relative_error(y, exact), _samples.tolerance(y)
                 verdicts.append("ok" if error <= bound else "FAILED")
-                figures = f"{error:.1e}", f"{bound:.0e}"
-                table.add_row(name, dtype, str(m), str(spec), *figures, verdicts[-1])
+                table.add_row(op, name, dtype, case, f"{error:.1e}", f"{bound:.0e}", verdicts[-1])
     console.print(table)
     console.print(f"{verdicts.count('ok')} of {len(verdicts)} checks are within their bound")
     return "FAILED" not in verdicts
+
+
+def _linear(device: str, dtype: str) -> Results:
+    for m, spec in _LINEAR_CASES:
+        w = Layer(spec).weight
+        x = _samples.activations((m, spec.k), dtype, device)
+        bias = _samples.activations((spec.n,), dtype, device)
+        y = onchip.linear(x, w.to(device), bias)
+        yield "linear", f"M = {m}, {spec}", y, onchip.reference.linear(x, w, bias)
+
+
+def _scores(device: str, dtype: str) -> Results:
+    if device != "cpu":
+        return
+    q, k = _samples.activations((2, 1, 4, 150, 64), dtype, device)
+    cases = ("softmax", [q]), ("attention_probs", [q, k]), ("attention_key_scores", [q, k])
+    for op, arrays in cases:
+        y, exact = (getattr(each, op)(*arrays, causal=True) for each in (onchip, onchip.reference))
+        yield op, "4 x 150 x 64, causal", y, exact

@@ -44,10 +44,7 @@ def run_linear(
     check_weight(_OP, "w", w)
     x_view = view(_OP, "x", x)
     bias_view = None if bias is None else view(_OP, "bias", bias)
-    if out is None:
-        result = _new_output(x, (*x_view[3][:-1], w._packed.n), out_dtype)
-    else:
-        result = out
+    result = _new_output(x, (*x_view[3][:-1], w._packed.n), out_dtype) if out is None else out
     out_view = view(_OP, "out", result)
     if out is not None:
         _check_output(out, out_dtype)

@@ -73,5 +73,9 @@ def relative_error(got: Array, exact: npt.NDArray[Any]) -> float:
     return float(np.linalg.norm(values - exact) / np.linalg.norm(exact))
 
 
-def tolerance(result: Array) -> float:
-    return TOLERANCES[dtype_name(result.dtype)]
+def tolerance(result: Array, exact: Array | None = None) -> float:
+    """With `exact`, it allows for float16's few digits below 6e-5, as the contract does."""
+    name = dtype_name(result.dtype)
+    if exact is None or name != "float16":
+        return TOLERANCES[name]
+    return max(TOLERANCES[name], 2 * relative_error(exact.astype(name), exact))

@@ -96,8 +96,8 @@ inline double exponentiate(std::span<float> row, float scale, const Prefetch& ah
     auto sum = Zero(Floats{});
     update_each(row.subspan(first, std::min(kStretch, row.size() - first)),
                 [&](auto scores, size_t index) HWY_ATTR {
-                  __builtin_prefetch(next.input + (first + index) * next.element_bytes);
-                  __builtin_prefetch(next.output + (first + index) * next.element_bytes, 1);
+                  __builtin_prefetch(next.input + (first + index) * next.element_bytes, 0, 2);
+                  __builtin_prefetch(next.output + (first + index) * next.element_bytes, 1, 2);
                   const auto weights = two_to_the(Mul(Sub(scores, peak), rate));
                   sum = Add(sum, weights);
                   return weights;

@@ -212,3 +212,18 @@ def test_a_backward_pass_raises():
     for y in onchip.softmax(x), onchip.attention_probs(x.detach(), x):
         with pytest.raises(RuntimeError, match="no backward pass"):
             y.sum().backward()
+
+
+def test_a_gpu_is_refused_by_name(gpu):
+    with pytest.raises(RuntimeError, match="no kernel for cuda"):
+        onchip.softmax(gpu.random(2, 8))
+
+
+def test_key_scores_do_not_depend_on_the_thread_count():
+    q, k = np.random.default_rng(0).standard_normal((2, 1, 2, 900, 32), np.float32)
+    before, results = torch.get_num_threads(), []
+    for count in 1, 5, before:
+        torch.set_num_threads(count)  # PyTorch and onchip share one OpenMP runtime
+        results.append(onchip.attention_key_scores(q, k, causal=True))
+    assert_equal(results[1], results[0])
+    assert_close(results[0], onchip.reference.attention_key_scores(q, k, causal=True))

@@ -1,18 +1,13 @@
-// The CPU's kernels, on every instruction set that this processor has.
-#include <gtest/gtest.h>
-#include <hwy/targets.h>
+// The CPU's linear, on every instruction set that this processor has.
 #include <omp.h>
 
 #include <cstring>
 
-#include "cpu/kernels.h"
 #include "cpu/linear.h"
-#include "support/compare.h"
+#include "host/cpu_test.h"
 
 namespace onchip::testing {
 namespace {
-
-constexpr std::array kFloats = {DType::kFloat16, DType::kBFloat16, DType::kFloat32};
 
 struct CpuWeight {
   std::vector<std::byte> bytes;
@@ -47,17 +42,8 @@ void set(HostMatrix& matrix, int64_t index, double value) {
   store_real(matrix.bytes.data(), matrix.dtype, index, value);
 }
 
-class CpuLinear : public ::testing::TestWithParam<int64_t> {
-  void SetUp() override {
-    hwy::SetSupportedTargetsForTest(GetParam());
-    if (cpu::kernels() == nullptr) GTEST_SKIP() << "the reference serves this instruction set";
-  }
-  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
-};
-
-INSTANTIATE_TEST_SUITE_P(Targets, CpuLinear,
-                         ::testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
-                         [](const auto& info) { return hwy::TargetName(info.param); });
+using CpuLinear = CpuTest;
+INSTANTIATE_TEST_SUITE_P(Targets, CpuLinear, every_target(), target_name);
 
 TEST_P(CpuLinear, RandomLayersMatchTheReference) {
   std::mt19937 random(1);
