@@ -5,6 +5,8 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
+import numpy as np
+
 from onchip import _core, _devices, _outputs
 from onchip._arrays import Array, as_integer, dtype_name, view
 
@@ -140,14 +142,17 @@ def _options(
     op: str, scale: Any, causal: Any, window: Any, softcap: Any
 ) -> tuple[float, float, int, int]:
     """The fields of onchip_score_options."""
-    if causal not in (False, True, "top_left"):
+    if not isinstance(causal, int | str | np.bool_) or causal not in (False, True, "top_left"):
         raise ValueError(f"{op}: causal is {causal!r}; pass False, True or 'top_left'")
     for name, value in ("scale", scale), ("softcap", 1 if softcap is None else softcap):
         if not isinstance(value, numbers.Real):
             raise TypeError(f"{op}: {name} is {value!r}; pass a number")
+        if isinstance(value, int):
+            as_integer(op, name, value)
+    window = None if window is None else as_integer(op, "window", window)
     # In C, 0 means none.
     for name, value in ("window", window), ("softcap", softcap):
         if value == 0:
             raise ValueError(f"{op}: {name} is 0; pass a positive number, or None")
-    num_keys = 0 if window is None else as_integer(op, "window", window)
-    return float(scale), float(softcap or 0), 2 if causal == "top_left" else int(causal), num_keys
+    alignment = 2 if causal == "top_left" else int(causal)
+    return float(scale), float(softcap or 0), alignment, window or 0

@@ -25,6 +25,13 @@ inline float root_mean_square(std::span<const float> values) {
   return std::sqrt(GetLane(SumOfLanes(word, sum)) / static_cast<float>(values.size()));
 }
 
+HWY_INLINE float sum_of(std::span<const float> values) {
+  const hn::CappedTag<float, kNibblesPerWord> word;
+  auto sum = Zero(word);
+  for (size_t i = 0; i < values.size(); i += Lanes(word)) sum = Add(sum, LoadU(word, &values[i]));
+  return GetLane(SumOfLanes(word, sum));
+}
+
 // The largest power of two up to `value`, kept where its inverse is normal too.
 HWY_INLINE float power_below(float value) {
   const auto power = std::bit_cast<float>(std::bit_cast<int32_t>(value) & 0x7f800000);
@@ -84,6 +91,26 @@ inline std::vector<Term> terms_of_infinities(std::span<const float> slots,
   return terms;
 }
 
+// What `rest` would add to a row of y, squared. Remainders are mostly independent, but equal inputs
+// round alike, which adds up against weights of one sign.
+inline double squared_error_of(std::span<const float> rest, std::span<const float> peaks,
+                               std::span<const Run> runs) {
+  constexpr double kByChance = 3;  // how far sums of independent remainders often exceed their mean
+  double independent = 0;
+  double within_runs = 0;
+  double across_runs = 0;
+  for (size_t index = 0; index < runs.size(); ++index) {
+    const Run& run = runs[index];
+    const double peak = peaks[index] * run.weight_norm;
+    const double sum = sum_of(run.slots_in(rest)) * run.weight_norm;
+    independent += peak * peak / 3 * (run.end - run.begin);  // spread evenly up to the peak
+    within_runs += sum * sum;
+    across_runs += sum;
+  }
+  const double alike = std::max(within_runs, across_runs * across_runs);
+  return std::max(independent, alike - kByChance * independent);
+}
+
 inline Token to_fixed_point(std::span<const float> inputs, std::span<const int32_t> order,
                             std::span<const Run> runs, float tolerance) {
   const float row_peak = peak_of(inputs);
@@ -96,27 +123,23 @@ inline Token to_fixed_point(std::span<const float> inputs, std::span<const int32
   std::vector<float> rest = to_slots(inputs, order, runs, 1 / gain);
   const float negligible = std::max(tolerance * root_mean_square(rest), 0x1p-110F);
   std::vector<float> peaks(runs.size());
-  const auto slots_of = [&](const Run& run) {
-    return std::span(&rest[run.first_slot], run.end_slot - run.first_slot);
-  };
-  for (Token token;;) {
+  for (std::vector<Term> terms;;) {
     double squares = 0;  // of the remainder's peaks, input by input
-    token.squared_error = 0;
     for (size_t index = 0; index < runs.size(); ++index) {
-      const double peak = peaks[index] = peak_of(slots_of(runs[index]));
-      const double run_squares = peak * peak * (runs[index].end - runs[index].begin);
-      squares += run_squares;
-      token.squared_error += run_squares / 3 * gain * gain * runs[index].energy;  // spread evenly
+      const double peak = peaks[index] = peak_of(runs[index].slots_in(std::span(rest)));
+      squares += peak * peak * (runs[index].end - runs[index].begin);
     }
-    if (std::sqrt(squares / static_cast<double>(rest.size())) <= negligible) return token;
+    if (std::sqrt(squares / static_cast<double>(rest.size())) <= negligible) {
+      return {std::move(terms), squared_error_of(rest, peaks, runs) * gain * gain};
+    }
 
     Term term{gain, std::vector<int16_t>(rest.size()), std::vector<Term::Scale>(runs.size())};
     for (size_t index = 0; index < runs.size(); ++index) {
-      if (peaks[index] <= (token.terms.empty() ? 0 : negligible / 2)) continue;
-      term.scales[index] = take_leading_bits(slots_of(runs[index]), peaks[index],
+      if (peaks[index] <= (terms.empty() ? 0 : negligible / 2)) continue;
+      term.scales[index] = take_leading_bits(runs[index].slots_in(std::span(rest)), peaks[index],
                                              &term.values[runs[index].first_slot]);
     }
-    token.terms.push_back(std::move(term));
+    terms.push_back(std::move(term));
   }
 }
 

@@ -21,7 +21,12 @@ struct Run {
   int32_t first_word;
   int32_t first_slot;  // in a term's values
   int32_t end_slot;
-  double energy;  // its group's
+  double weight_norm;  // the root of its group's energy
+
+  template <class T>
+  [[nodiscard]] std::span<T> slots_in(std::span<T> row) const {
+    return row.subspan(first_slot, end_slot - first_slot);
+  }
 };
 
 // A row of 16-bit fixed-point numbers, with a step for each run.

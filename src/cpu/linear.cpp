@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <numeric>
 
 #include "core/parallel.h"
@@ -45,7 +46,7 @@ std::vector<Run> runs_of(const Layout& w) {
                       .first_word = word,
                       .first_slot = slot,
                       .end_slot = slot + num_words * kNibblesPerWord,
-                      .energy = w.energies()[group]});
+                      .weight_norm = std::sqrt(w.energies()[group])});
       slot = runs.back().end_slot;
     }
   }

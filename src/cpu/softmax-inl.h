@@ -52,6 +52,23 @@ inline float scale_and_cap(std::span<float> row, const ScoreOptions& options, bo
   return later;
 }
 
+// Softmax ignores a shift, and taking a float mask's peak away first saves the scores' digits. A
+// peak that swallows them even in fp64 stays, so that such a row is uniform, as it is in PyTorch.
+inline double shift_of(const Matrix& mask, int64_t query, int64_t first_key, int64_t size) {
+  double peak = kHidden;
+  int64_t i = 0;
+  if (mask.col_stride == 1 && mask.dtype != DType::kFloat64) {
+    auto peaks = Set(Floats{}, kHidden);
+    for (; i + kLanes <= size; i += kLanes) {
+      peaks =
+          Max(peaks, load_floats(mask.data, mask.dtype, query * mask.row_stride + first_key + i));
+    }
+    peak = GetLane(MaxOfLanes(Floats{}, peaks));
+  }
+  for (; i < size; ++i) peak = std::max(peak, load_mask(mask, query, first_key + i));
+  return std::abs(peak) < 0x1p53 ? peak : 0;
+}
+
 inline void add_mask(std::span<float> row, const Matrix& mask, int64_t query, int64_t first_key) {
   const int64_t first = query * mask.row_stride + first_key * mask.col_stride;
   const bool dense = mask.col_stride == 1;
@@ -60,16 +77,21 @@ inline void add_mask(std::span<float> row, const Matrix& mask, int64_t query, in
     for (size_t i = 0; i < row.size(); ++i) row[i] = kept[i] != 0 ? row[i] : kHidden;
     return;
   }
+  const double shift =
+      mask.dtype == DType::kBool ? 0 : shift_of(mask, query, first_key, std::ssize(row));
   int64_t i = 0;
   for (; dense && mask.dtype != DType::kFloat64 && i + kLanes <= std::ssize(row); i += kLanes) {
     const auto added = load_floats(mask.data, mask.dtype, first + i);
-    const auto sum = Add(LoadU(Floats{}, &row[i]), added);
+    const auto sum =
+        Add(LoadU(Floats{}, &row[i]), Sub(added, Set(Floats{}, static_cast<float>(shift))));
     StoreU(IfThenElse(Eq(added, Set(Floats{}, kHidden)), added, sum), Floats{}, &row[i]);
   }
   for (; i < std::ssize(row); ++i) {
     const double added = load_mask(mask, query, first_key + i);
-    const double lowest = std::numeric_limits<float>::lowest();
-    row[i] = added == kHidden ? kHidden : row[i] + static_cast<float>(std::max(added, lowest));
+    const double largest = std::numeric_limits<float>::max();
+    row[i] = added == kHidden
+                 ? kHidden
+                 : row[i] + static_cast<float>(std::clamp(added - shift, -largest, largest));
   }
 }
 

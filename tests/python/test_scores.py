@@ -133,6 +133,13 @@ def test_a_mask_of_the_lowest_finite_value(dtype):
     assert_equal(onchip.attention_probs(q, k, mask=mask), np.float32(expected))
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_large_mask_costs_the_scores_no_digits(dtype):
+    x = np.random.default_rng(0).standard_normal((4, 8195), np.float32)
+    for mask in np.arange(8195, dtype=dtype) * 0.7071, np.full(8195, -1e9, dtype):
+        assert_close(onchip.softmax(x, mask=mask), exact_softmax(host(x), mask=mask))
+
+
 def test_a_hidden_head_is_zero_and_the_others_unchanged(cpu):
     q, k = cpu.random(1, 3, 5, 16), cpu.random(1, 3, 40, 16)
     kept = np.array([True, False, True])[:, None, None]
@@ -183,6 +190,9 @@ Q = np.ones((1, 4, 3, 8), np.float32)
         ({"window": 0, "causal": True}, "window is 0"),
         ({"softcap": -1.0}, "softcap is -1"),
         ({"scale": np.nan}, "scale is nan"),
+        ({"causal": np.ones(3, bool)}, "causal is array"),
+        ({"window": np.ones(2, int), "causal": True}, "window is array"),
+        ({"scale": 10**400}, "out of range"),
         ({"causal": "left"}, "causal is 'left'"),
     ],
 )

@@ -91,6 +91,20 @@ TEST_P(CpuLinear, ManyLargeInputsLeaveTheSmallOnesIntact) {
   }
 }
 
+TEST_P(CpuLinear, EqualInputsThatRoundAlikeDoNotAddUp) {
+  const PlainWeight w = random_weight({4096, 40});
+  std::fill_n(w.codes(0), 512 * 40, 0xffffffffU);
+  for (int i = 0; i < 32 * 40; ++i) store_real(w.scales(0), DType::kFloat16, i, 0.01);
+  for (const DType dtype : kFloats) {
+    for (const double small : {0.03, 0.01, 2e-3, 7e-4, 1e-4, 3e-5, 1e-6}) {
+      SCOPED_TRACE(small);
+      HostMatrix x{dtype, 1, 4096};
+      for (int i = 0; i < 4096; ++i) set(x, i, i % 128 == 0 ? 1 : small);
+      expect_close(x, w);
+    }
+  }
+}
+
 TEST_P(CpuLinear, InputsOfAnyMagnitudeKeepTheirDigits) {
   const PlainWeight w = random_weight({300, 40, 128, Shift::kZeroPoints});
   for (const DType dtype : {DType::kBFloat16, DType::kFloat32}) {
