@@ -56,6 +56,7 @@ struct LinearShape {
   int record_bytes = 0;
   bool streamable = true;  // x is in slot order and aligned for bulk copies
 
+  // NOLINTNEXTLINE: clang-tidy 14 faults the code that the compiler writes
   auto operator<=>(const LinearShape&) const = default;
 };
 
