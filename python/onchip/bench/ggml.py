@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from onchip._arrays import Array
+from onchip.bench import timing
 
 BLOCK = 32
 _F32, _Q4_0 = 0, 2
@@ -42,8 +43,7 @@ def _call(name: str, *arguments: Any) -> c_void_p:
 @functools.cache
 def _backend() -> c_void_p:
     backend = _call("ggml_backend_cpu_init")
-    num_threads = ctypes.CDLL("libgomp.so.1").omp_get_max_threads()
-    _call("ggml_backend_cpu_set_n_threads", backend, c_int(num_threads))
+    _call("ggml_backend_cpu_set_n_threads", backend, c_int(timing.cpu_threads()))
     return backend
 
 

@@ -84,8 +84,7 @@ def measure(console: Console, args: argparse.Namespace, device: str) -> list[Row
         raise ValueError(f"{missing[0]} cannot run on {device} here; choose from {installed}")
     batches = args.m or [1, 8, 16]
     meter = _Meter(console, device, names)
-    reader = "one core" if device == "cpu" else "the GPU"
-    console.print(f"{reader} reads memory at {meter.bytes_per_us / 1e3:.0f} GB/s")
+    console.print(f"memory is read at {meter.bytes_per_us / 1e3:.0f} GB/s")
 
     rows, speedups = [], []
     for model, layer_shapes in _layer_sets(args, device):

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import copy
+import ctypes
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from onchip import _devices
+from onchip import _core, _devices
 
 Call = Callable[[], object]
 T = TypeVar("T")
@@ -82,14 +84,21 @@ def host_us(call: Call, device: str) -> float:
 
 
 def read_bytes_per_us(device: str) -> float:
-    """The rate at which a GPU, or one CPU core, reads memory far larger than its caches."""
+    """The rate at which the device reads memory far larger than its caches."""
     if device == "cpu":
-        array = np.ones(_ROTATED_BYTES // 8, np.int64)
-        return array.nbytes / _median_wall_us(array.max)
+        array = np.ones(_ROTATED_BYTES // 4, np.int64)
+        shares = np.array_split(array, cpu_threads())
+        with ThreadPoolExecutor(len(shares)) as pool:
+            return array.nbytes / _median_wall_us(lambda: list(pool.map(np.max, shares)))
     torch = _devices.import_torch()
     with torch.cuda.device(device):
         tensor = torch.rand(2 * _ROTATED_BYTES, device=device)
         return float(tensor.nbytes / _median_gpu_us(tensor.sum))
+
+
+def cpu_threads() -> int:
+    """As many as onchip uses."""
+    return int(ctypes.CDLL(_core.__file__).omp_get_max_threads())
 
 
 def _cpu_us(layers: Sequence[Sequence[Call]]) -> float:
