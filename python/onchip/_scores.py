@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import numbers
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from onchip import _core, _devices, _outputs
 from onchip._arrays import Array, as_integer, dtype_name, view
+
+if TYPE_CHECKING:
+    from onchip._core import View
 
 _REDUCTIONS = {"sum": 1, "max": 2}
 
@@ -101,9 +104,7 @@ def run_attention(
     out: Array | None,
 ) -> Array:
     """A float64 `out` selects the reference."""
-    op = "attention_key_scores" if reduce else "attention_probs"
-    shape = result_shape(q, k, reduce)
-    q_view, k_view = view(op, "q", q), view(op, "k", k)
+    op, q_view, k_view, shape = attention_operands(q, k, reduce)
     mask_view = None if mask is None else view(op, "mask", mask)
     if scale is None:
         scale = max(q.shape[3], 1) ** -0.5
@@ -116,14 +117,19 @@ def run_attention(
     return _outputs.finish(result, out, gradient, q, k, mask)
 
 
-def result_shape(q: Array, k: Array, reduce: int | None) -> tuple[int, ...]:
+def attention_operands(
+    q: Array, k: Array, reduce: int | None
+) -> tuple[str, View, View, tuple[int, ...]]:
+    """The operation's name, the views of q and k, and the result's shape."""
     op = "attention_key_scores" if reduce else "attention_probs"
+    views = []
     for name, array in ("q", q), ("k", k):
-        if len(shape := view(op, name, array)[3]) != 4:
+        views.append(view(op, name, array))
+        if len(shape := array.shape) != 4:
             raise ValueError(
                 f"{op}: {name} has shape {list(shape)}; pass [batch, heads, tokens, dim]"
             )
-    return (*q.shape[: 2 if reduce else 3], k.shape[2])
+    return op, views[0], views[1], (*q.shape[: 2 if reduce else 3], k.shape[2])
 
 
 def reduction(name: Any) -> int:

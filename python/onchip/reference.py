@@ -62,5 +62,6 @@ def _attention(
     softcap: float | None = None,
 ) -> Array:
     q, k, mask = on_host(q), on_host(k), on_host(mask)
-    exact = np.empty(_scores.result_shape(q, k, reduce), np.float64)
+    *_, shape = _scores.attention_operands(q, k, reduce)
+    exact = np.empty(shape, np.float64)
     return _scores.run_attention(q, k, reduce, scale, mask, causal, window, softcap, exact)

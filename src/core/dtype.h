@@ -3,12 +3,17 @@
 
 #include <bit>
 #include <cstdint>
+#include <initializer_list>
 #include <ostream>
 
 namespace onchip {
 
 enum class DType : int32_t { kFloat16, kBFloat16, kFloat32, kFloat64, kInt32, kInt64, kBool };
 inline constexpr int kNumDTypes = 7;
+
+// The types that operations compute on.
+inline constexpr std::initializer_list<DType> kFloatDTypes = {DType::kFloat16, DType::kBFloat16,
+                                                              DType::kFloat32};
 
 constexpr int size_of(DType dtype) {
   if (dtype == DType::kBool) return 1;

@@ -75,6 +75,10 @@ class PlainWeight {
       return spec_.shift == Shift::kSymmetric ? kSymmetricZero : 0;
     return static_cast<int>(nibble(zeros(group)[row / kNibblesPerWord], row % kNibblesPerWord));
   }
+  // Once for each row, on zeroed memory. Eight rows share a word, so one thread must set them all.
+  void set_zero(int64_t group, int64_t row, uint32_t zero) const {
+    zeros(group)[row / kNibblesPerWord] |= zero << (4 * (row % kNibblesPerWord));
+  }
   [[nodiscard]] float offset(int64_t group, int64_t row) const {
     return spec_.shift == Shift::kRealOffsets ? offsets(group)[row] : 0;
   }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <initializer_list>
 #include <ostream>
@@ -53,6 +54,9 @@ struct Matrix {
   int64_t row_stride = 0;
   int64_t col_stride = 0;
 
+  [[nodiscard]] std::byte* address(int64_t row, int64_t col) const {
+    return static_cast<std::byte*>(data) + (row * row_stride + col * col_stride) * size_of(dtype);
+  }
   [[nodiscard]] double load(int64_t row, int64_t col) const {
     return load_real(data, dtype, row * row_stride + col * col_stride);
   }

@@ -39,8 +39,7 @@ inline const std::byte* address_to_prefetch(const Matrix& matrix, int64_t row,
                                             const FloatRows& near) {
   if (matrix.col_stride != 1 || row >= matrix.rows)
     return reinterpret_cast<const std::byte*>(near[0].data());
-  return static_cast<const std::byte*>(matrix.data) +
-         row * matrix.row_stride * size_of(matrix.dtype);
+  return matrix.address(row, 0);
 }
 
 }  // namespace onchip::cpu

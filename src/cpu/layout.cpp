@@ -83,8 +83,7 @@ void unpack_tables(const Layout& packed, const PlainWeight& plain, const Panel& 
   for (int64_t i = 0; i < panel.num_rows; ++i) {
     const int64_t row = panel.first_row + i;
     if (plain.spec().shift == Shift::kZeroPoints) {
-      plain.zeros(group)[row / kNibblesPerWord] |= uint32_t{packed.zeros(panel.index, group)[i]}
-                                                   << 4 * (row % kNibblesPerWord);
+      plain.set_zero(group, row, packed.zeros(panel.index, group)[i]);
     } else if (plain.spec().shift == Shift::kRealOffsets) {
       plain.offsets(group)[row] = packed.offsets(panel.index, group)[i];
     }

@@ -11,15 +11,10 @@ inline void copy_strided(const std::byte* from, int64_t from_stride, std::byte* 
   dtype == DType::kFloat32 ? copy(4) : copy(2);
 }
 
-inline std::byte* address_of(const Matrix& matrix, int64_t row, int64_t col) {
-  return static_cast<std::byte*>(matrix.data) +
-         (row * matrix.row_stride + col * matrix.col_stride) * size_of(matrix.dtype);
-}
-
 inline void load_row(const Matrix& matrix, int64_t row, int64_t first_col,
                      std::span<float> values) {
   const DType dtype = matrix.dtype;
-  const std::byte* first = address_of(matrix, row, first_col);
+  const std::byte* first = matrix.address(row, first_col);
   const int64_t last = std::ssize(values) - kLanes;
   if (matrix.col_stride == 1 && last >= 0) {
     for (int64_t i = 0; i < last; i += kLanes)
@@ -30,7 +25,7 @@ inline void load_row(const Matrix& matrix, int64_t row, int64_t first_col,
     const int64_t count = std::min<int64_t>(kLanes, std::ssize(values) - i);
     HWY_ALIGN std::array<std::byte, kLanes * sizeof(float)> raw{};
     std::array<float, kLanes> floats;
-    copy_strided(address_of(matrix, row, first_col + i), matrix.col_stride, raw.data(), 1, count,
+    copy_strided(matrix.address(row, first_col + i), matrix.col_stride, raw.data(), 1, count,
                  dtype);
     StoreU(load_floats(raw.data(), dtype, 0), Floats{}, floats.data());
     std::copy_n(floats.begin(), count, &values[i]);
@@ -40,7 +35,7 @@ inline void load_row(const Matrix& matrix, int64_t row, int64_t first_col,
 inline void store_row(std::span<const float> values, float factor, const Matrix& matrix,
                       int64_t row, int64_t first_col) {
   const DType dtype = matrix.dtype;
-  std::byte* first = address_of(matrix, row, first_col);
+  std::byte* first = matrix.address(row, first_col);
   const auto load = [&](const float* from)
                         HWY_ATTR { return Mul(LoadU(Floats{}, from), Set(Floats{}, factor)); };
   const int64_t last = std::ssize(values) - kLanes;
@@ -54,7 +49,7 @@ inline void store_row(std::span<const float> values, float factor, const Matrix&
     std::array<float, kLanes> floats{};
     std::copy_n(&values[i], count, floats.begin());
     store_floats(load(floats.data()), raw.data(), dtype, 0);
-    copy_strided(raw.data(), 1, address_of(matrix, row, first_col + i), matrix.col_stride, count,
+    copy_strided(raw.data(), 1, matrix.address(row, first_col + i), matrix.col_stride, count,
                  dtype);
   }
 }

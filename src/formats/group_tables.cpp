@@ -6,8 +6,7 @@ namespace onchip::formats {
 
 Status read_group_tables(const char* op, const Tensor& scales, const Tensor& qzeros, int64_t n,
                          std::vector<uint32_t>& zero_words) {
-  ONCHIP_TRY(check_host_array({op, "scales", scales},
-                              {DType::kFloat16, DType::kBFloat16, DType::kFloat32}, 2));
+  ONCHIP_TRY(check_host_array({op, "scales", scales}, kFloatDTypes, 2));
   ONCHIP_TRY(check_host_array({op, "qzeros", qzeros}, {DType::kInt32}, 2));
   const int64_t num_groups = scales.shape[0];
   const int64_t num_words = ceil_div(n, kNibblesPerWord);

@@ -50,7 +50,7 @@ void quantize_row(const std::vector<double>& values, int64_t row, const PlainWei
     const double inverse = scale > 0 ? 1 / scale : 0;
     const uint32_t zero = symmetric ? kSymmetricZero : code_for(-low * inverse);
     if (!symmetric) {
-      weight.zeros(group)[row / kNibblesPerWord] |= zero << (4 * (row % kNibblesPerWord));
+      weight.set_zero(group, row, zero);
     }
     for (int64_t p = begin; p < end; ++p) {
       weight.codes(p / kNibblesPerWord)[row] |= code_for(values[p] * inverse + zero)
@@ -62,8 +62,7 @@ void quantize_row(const std::vector<double>& values, int64_t row, const PlainWei
 }  // namespace
 
 Status quantize(const Tensor& dense, int64_t group_size, bool symmetric, PlainWeight& weight) {
-  ONCHIP_TRY(check_host_array({kOp, "dense", dense},
-                              {DType::kFloat16, DType::kBFloat16, DType::kFloat32}, 2));
+  ONCHIP_TRY(check_host_array({kOp, "dense", dense}, kFloatDTypes, 2));
   const int64_t n = dense.shape[0];
   const int64_t k = dense.shape[1];
   ONCHIP_TRY(check_weight_dims(kOp, n, k));

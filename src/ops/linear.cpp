@@ -9,8 +9,6 @@ namespace {
 
 constexpr const char* kOp = "linear";
 constexpr std::initializer_list<DType> kHalves = {DType::kFloat16, DType::kBFloat16};
-constexpr std::initializer_list<DType> kFloats = {DType::kFloat16, DType::kBFloat16,
-                                                  DType::kFloat32};
 
 struct Operands {
   const Tensor& x;
@@ -22,7 +20,7 @@ Status check_operands(const Operands& tensors, const WeightSpec& w, Device devic
                       std::initializer_list<DType> out_dtypes) {
   const Argument x{kOp, "x", tensors.x};
   const Argument out{kOp, "out", tensors.out};
-  ONCHIP_TRY(check_operand(x, device == Device{} ? kFloats : kHalves, device));
+  ONCHIP_TRY(check_operand(x, device == Device{} ? kFloatDTypes : kHalves, device));
   Shape shape = tensors.x.shape;
   if (shape.rank == 0 || shape[shape.rank - 1] != w.k) {
     return invalid_value(x, " has shape ", shape, " but w has K = ", w.k, "; pass x as [..., ", w.k,
@@ -35,7 +33,7 @@ Status check_operands(const Operands& tensors, const WeightSpec& w, Device devic
   ONCHIP_TRY(check_apart(out, x));
   if (tensors.bias == nullptr) return Status::ok();
   const Argument bias{kOp, "bias", *tensors.bias};
-  ONCHIP_TRY(check_operand(bias, kFloats, device));
+  ONCHIP_TRY(check_operand(bias, kFloatDTypes, device));
   ONCHIP_TRY(check_shape(bias, {w.n}, "[N]"));
   return check_apart(out, bias);
 }

@@ -8,8 +8,6 @@
 namespace onchip::ops {
 namespace {
 
-constexpr std::initializer_list<DType> kFloats = {DType::kFloat16, DType::kBFloat16,
-                                                  DType::kFloat32};
 constexpr std::initializer_list<DType> kMasks = {DType::kBool, DType::kFloat16, DType::kBFloat16,
                                                  DType::kFloat32, DType::kFloat64};
 
@@ -92,7 +90,7 @@ Tensor along(Tensor tensor, int dim) {
 }
 
 Status check_queries_and_keys(const Argument& q, const Argument& k) {
-  ONCHIP_TRY(check_operand(q, kFloats, q.tensor.device));
+  ONCHIP_TRY(check_operand(q, kFloatDTypes, q.tensor.device));
   ONCHIP_TRY(check_operand(k, {q.tensor.dtype}, q.tensor.device));
   for (const Argument& each : {q, k}) {
     if (each.tensor.shape.rank == 4) continue;
@@ -118,7 +116,7 @@ Status softmax(const Tensor& x, int dim, const Tensor* mask, const Tensor& out,
   const Argument input{kOp, "x", x};
   const Argument output{kOp, "out", out};
   const int rank = x.shape.rank;
-  ONCHIP_TRY(check_operand(input, kFloats, x.device));
+  ONCHIP_TRY(check_operand(input, kFloatDTypes, x.device));
   if (dim < -rank || dim >= rank) {
     return invalid_value(kOp, ": dim is ", dim, " but x has shape ", x.shape,
                          "; pass the index of one of its dimensions");
