@@ -3,10 +3,13 @@
 // shape alone, so the threads change no bit of the key scores.
 #include "cpu/attention_probs.h"
 
+#include <hwy/cache_control.h>
+
 #include <cmath>
 
 #include "core/parallel.h"
 #include "cpu/float_rows.h"
+#include "cpu/token_panels.h"
 
 namespace onchip::cpu {
 namespace {
@@ -27,17 +30,33 @@ void fold(Reduce reduce, std::span<const From> values, To* into) {
   }
 }
 
+// Pairs drop subnormal products, which only a vast scale could bring to light. A few queries would
+// not repay the packing.
+bool uses_pairs(const AttentionProblem& problem) {
+  return problem.q.dtype == DType::kBFloat16 && kernels()->dot_pairs != nullptr &&
+         std::abs(problem.options.scale) < 0x1p64 && problem.q.shape[2] > kTileQueries;
+}
+
+void fetch_panel(const Matrix& rows, int64_t panel) {
+  const int64_t end = rows.col_stride == 1 ? std::min((panel + 1) * kPanelKeys, rows.cols) : 0;
+  for (int64_t key = panel * kPanelKeys; key < end; key += kCacheLineBytes / size_of(rows.dtype)) {
+    for (int64_t row = 0; row < rows.rows; ++row) __builtin_prefetch(rows.address(row, key), 1, 2);
+  }
+}
+
 // One thread's buffers.
 class Worker {
  public:
   explicit Worker(const AttentionProblem& problem)
       : p_(problem),
-        dim_(problem.q.shape[3]),
         num_keys_(problem.k.shape[2]),
-        token_(dim_),
-        queries_(kBlockTiles, dim_ * kTileQueries),
-        keys_(ceil_div(num_keys_, kPanelKeys), dim_ * kPanelKeys),
+        streamed_(is_streamed(problem.out)),
+        queries_(kBlockQueries, problem.q.shape[3], kTileQueries, uses_pairs(problem)),
+        keys_(num_keys_, problem.q.shape[3], kPanelKeys, uses_pairs(problem)),
         scores_(kBlockQueries, num_keys_) {}
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker() { hwy::FlushStream(); }
 
   // `folded` is empty unless the problem reduces.
   void run_block(int64_t head, int64_t first, std::span<float> folded) {
@@ -47,58 +66,62 @@ class Worker {
       return visible_keys(p_.options, first + i, q.rows, num_keys_);
     };
     load_keys(p_.key_head(head));
-    interleave(q, first, count, kTileQueries, queries_);
-    multiply(count, {visible(0).begin, visible(count - 1).end});
-
+    queries_.load(Window{first, 0, count, q.cols}.of(q));
     const Matrix out = matrix_at(p_.out, head);
+    const bool fetches = folded.empty() && !streamed_;
+    multiply(count, {visible(0).begin, visible(count - 1).end},
+             Window{fetches ? first : 0, 0, fetches ? count : 0, num_keys_}.of(out));
+
+    const int64_t step = rows_per_block(num_keys_);
     const std::optional<Matrix> mask = matrix_at(p_.mask, head);
-    for (int64_t i = 0; i < count; ++i) {
-      const std::byte* next = address_to_prefetch(out, first + i, scores_);
-      const float factor = kernels_.to_weights(
-          {scores_[i], visible(i), first + i, mask, p_.options, {next, next, size_of(out.dtype)}});
-      if (folded.empty()) {
-        kernels_.store_row(scores_[i], factor, out, first + i, 0);
-      } else {
-        for (float& weight : scores_[i]) weight *= factor;
-        fold<float>(p_.reduce, scores_[i], folded.data());
-      }
+    for (int64_t i = 0; i < count; i += step) {
+      const Window window{first + i, 0, std::min(step, count - i), num_keys_};
+      const Upcoming none = nothing_upcoming(scores_.from(i));
+      finish({nullptr, scores_.from(i), window, q.rows, num_keys_, mask, p_.options, none, none},
+             out, folded);
     }
   }
 
  private:
-  // Each row of `to` takes `width` tokens, as [dim][token].
-  void interleave(const Matrix& from, int64_t first, int64_t count, int64_t width,
-                  const FloatRows& to) {
-    for (int64_t token = 0; token < count; ++token) {
-      kernels_.load_row(from, first + token, 0, token_);
-      float* column = to[token / width].data() + token % width;
-      for (int64_t i = 0; i < dim_; ++i) column[i * width] = token_[i];
-    }
-  }
-
   void load_keys(int64_t key_head) {
     if (key_head == loaded_head_) return;
-    interleave(matrix_at(p_.k, key_head), 0, num_keys_, kPanelKeys, keys_);
+    keys_.load(matrix_at(p_.k, key_head));
     loaded_head_ = key_head;
   }
 
-  void multiply(int64_t num_queries, KeyRange keys) const {
+  // Memory would idle meanwhile, so it fetches the rows of `output`.
+  void multiply(int64_t num_queries, KeyRange keys, const Matrix& output) const {
+    const bool paired = queries_.are_paired() && keys_.are_paired();
+    const auto dot = paired ? kernels_.dot_pairs : kernels_.dot;
     for (int64_t panel = keys.begin / kPanelKeys; panel * kPanelKeys < keys.end; ++panel) {
+      fetch_panel(output, panel);
       for (int64_t tile = 0; tile * kTileQueries < num_queries; ++tile) {
-        kernels_.dot(queries_[tile].data(), keys_[panel].data(), dim_,
-                     &scores_[tile * kTileQueries][panel * kPanelKeys], scores_.pitch());
+        const Lines rows = scores_.from(tile * kTileQueries);
+        dot(queries_.panel(tile, paired), keys_.panel(panel, paired), keys_.num_lines(paired),
+            {rows.data + panel * kPanelKeys, rows.pitch});
       }
+    }
+  }
+
+  void finish(const ScoreBlock& block, const Matrix& out, std::span<float> folded) const {
+    std::array<float, kBlockQueries> factors;
+    kernels_.weigh_rows(block, factors.data(), nullptr);
+    if (folded.empty())
+      return kernels_.store_rows(block.scores, factors.data(), block.window.of(out), streamed_);
+    for (int64_t i = 0; i < block.window.rows; ++i) {
+      const std::span<float> weights(block.scores[i], num_keys_);
+      for (float& weight : weights) weight *= factors[i];
+      fold<float>(p_.reduce, weights, folded.data());
     }
   }
 
   const Kernels& kernels_ = *kernels();
   const AttentionProblem& p_;
-  int64_t dim_;
   int64_t num_keys_;
+  bool streamed_;
   int64_t loaded_head_ = -1;
-  std::vector<float> token_;
-  FloatRows queries_;
-  FloatRows keys_;
+  TokenPanels queries_;
+  TokenPanels keys_;
   FloatRows scores_;
 };
 

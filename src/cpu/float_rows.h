@@ -1,4 +1,4 @@
-// A thread's scratch rows of fp32, each on its own cache lines and with slack at its end.
+// Scratch rows of fp32, not initialized, each on its own cache lines and with slack at its end.
 #pragma once
 
 #include <hwy/aligned_allocator.h>
@@ -16,30 +16,21 @@ class FloatRows {
       : width_(width),
         // An odd number of lines spreads the rows over a cache's sets.
         pitch_((ceil_div(width + kRowSlack, kLineFloats) | 1) * kLineFloats),
-        values_(hwy::AllocateAligned<float>(num_rows * pitch_)) {
+        values_(hwy::AllocateAligned<float>(std::max<int64_t>(num_rows * pitch_, 1))) {
     if (values_ == nullptr) throw std::bad_alloc();
-    std::fill_n(values_.get(), num_rows * pitch_, 0.0F);
   }
 
-  [[nodiscard]] int64_t pitch() const { return pitch_; }
+  [[nodiscard]] Lines from(int64_t row) const { return {values_.get() + row * pitch_, pitch_}; }
   std::span<float> operator[](int64_t row) const {
-    return {values_.get() + row * pitch_, static_cast<size_t>(width_)};
+    return {from(row).data, static_cast<size_t>(width_)};
   }
 
  private:
-  static constexpr int64_t kLineFloats = 16;
+  static constexpr int64_t kLineFloats = kCacheLineBytes / sizeof(float);
 
   int64_t width_;
   int64_t pitch_;
   hwy::AlignedFreeUniquePtr<float[]> values_;  // NOLINT(modernize-avoid-c-arrays)
 };
-
-// The start of a row whose elements are adjacent, else of anything that is in cache.
-inline const std::byte* address_to_prefetch(const Matrix& matrix, int64_t row,
-                                            const FloatRows& near) {
-  if (matrix.col_stride != 1 || row >= matrix.rows)
-    return reinterpret_cast<const std::byte*>(near[0].data());
-  return matrix.address(row, 0);
-}
 
 }  // namespace onchip::cpu

@@ -1,9 +1,4 @@
 // Highway includes this file once for each instruction set.
-#ifndef __clang__
-// These passes reorder the integer sums until they no longer fit in registers.
-#pragma GCC optimize("no-tree-reassoc", "no-tree-ter")
-#endif
-
 #include "cpu/kernels.h"
 
 #include <algorithm>
@@ -34,6 +29,7 @@ HWY_BEFORE_NAMESPACE();
 #include "cpu/fixed_point-inl.h"
 #include "cpu/multiply-inl.h"
 #include "cpu/rows-inl.h"
+#include "cpu/score_options-inl.h"
 #include "cpu/softmax-inl.h"
 #endif
 
@@ -41,8 +37,17 @@ namespace onchip::cpu::HWY_NAMESPACE {
 
 const Kernels* table() {
 #if ONCHIP_HAS_VECTORS
-  static const Kernels kernels{
-      hwy::TargetName(HWY_TARGET), load_row, store_row, to_fixed_point, multiply, to_weights, dot};
+  static const Kernels kernels{.name = hwy::TargetName(HWY_TARGET),
+                               .load_rows = load_rows,
+                               .store_rows = store_rows,
+                               .to_fixed_point = to_fixed_point,
+                               .multiply = multiply,
+                               .weigh_rows = weigh_rows,
+                               .weigh_columns = weigh_columns,
+                               .scale_columns = scale_columns,
+                               .dot = dot<Operand::kFloats>,
+                               .dot_pairs = has_fast_pairs() ? dot<Operand::kPairs> : nullptr,
+                               .pair_up = pair_up};
   return &kernels;
 #else
   return nullptr;

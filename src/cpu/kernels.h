@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "core/scores.h"
 #include "cpu/layout.h"
+#include "cpu/score_block.h"
 
 namespace onchip::cpu {
 
@@ -56,40 +56,37 @@ struct Tile {
   float* sums;  // [term][kPanelRows], written
 };
 
+inline constexpr int64_t kMaxLanes = 16;
 inline constexpr int kTileQueries = 12;
 inline constexpr int kPanelKeys = 32;
-// Floats past the end of a row of scores that kernels may overwrite.
-inline constexpr int kRowSlack = 32;
-
-// Rows that the caller will soon read and write.
-struct Prefetch {
-  const std::byte* input;
-  const std::byte* output;
-  int element_bytes;
-};
-
-struct ScoreRow {
-  std::span<float> scores;  // only those of `keys` are read
-  KeyRange keys;
-  int64_t query;
-  const std::optional<Matrix>& mask;
-  const ScoreOptions& options;
-  Prefetch ahead;
-};
 
 struct Kernels {
   const char* name;
-  void (*load_row)(const Matrix& matrix, int64_t row, int64_t first_col, std::span<float> values);
-  void (*store_row)(std::span<const float> values, float factor, const Matrix& matrix, int64_t row,
-                    int64_t first_col);
+
+  void (*load_rows)(const Matrix& from, Lines to);
+  // Multiplies each line by its factor, if there are any.
+  // Other threads see streamed rows only after hwy::FlushStream.
+  void (*store_rows)(Lines from, const float* factors, const Matrix& to, bool streamed);
+
   // Adds terms until what remains is about `tolerance` times the row, or less.
   Token (*to_fixed_point)(std::span<const float> inputs, std::span<const int32_t> order,
                           std::span<const Run> runs, float tolerance);
   void (*multiply)(const Tile& tile);
-  // Returns the factor that makes the weights probabilities.
-  float (*to_weights)(const ScoreRow& row);
+
+  // Scores to weights, with a line for each query. Gives each query's factor, and its sum unless
+  // `sums` is null.
+  void (*weigh_rows)(const ScoreBlock& block, float* factors, RowSum* sums);
+  // The same with a line for each key, and no option but a positive scale. These two take the
+  // queries in whole vectors.
+  void (*weigh_columns)(const ScoreBlock& block, float* factors, RowSum* sums);
+  void (*scale_columns)(Lines weights, const Window& window, const float* factors);
+
   // [dim][kTileQueries] times [dim][kPanelKeys].
-  void (*dot)(const float* queries, const float* keys, int64_t dim, float* scores, int64_t pitch);
+  void (*dot)(const float* queries, const float* keys, int64_t dim, Lines scores);
+  // The same for lines that `pair_up` made, at twice the rate. Null if the processor cannot.
+  void (*dot_pairs)(const float* queries, const float* keys, int64_t num_pairs, Lines scores);
+  // Packs each two lines of bfloat16 values into one. False if `dot_pairs` would lose a value.
+  bool (*pair_up)(const float* lines, int64_t num_pairs, int64_t width, float* pairs);
 };
 
 // For the best instruction set that the processor has; null if it has none that onchip uses.

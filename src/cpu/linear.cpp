@@ -81,7 +81,7 @@ struct Product {
         runs(runs_of(w)),
         num_parts(choose_parts(w.num_panels(), std::ssize(runs), call.options.split_k)),
         bias(w.num_panels() * kPanelRows) {
-    if (call.bias) kernels.load_row(*call.bias, 0, 0, std::span(bias).first(w.spec().n));
+    if (call.bias) kernels.load_rows(*call.bias, {bias.data(), 0});
   }
 };
 
@@ -138,7 +138,7 @@ class Pass {
     parallel_for(std::ssize(tokens_), 2 * x.cols, [&](int64_t begin, int64_t end) {
       std::vector<float> inputs(x.cols);
       for (int64_t token = begin; token < end; ++token) {
-        p_.kernels.load_row(x, rows_[token], 0, inputs);
+        p_.kernels.load_rows(Window{rows_[token], 0, 1, x.cols}.of(x), {inputs.data(), 0});
         tokens_[token] = p_.kernels.to_fixed_point(inputs, p_.w.order(), p_.runs, tolerance);
       }
     });
@@ -185,8 +185,8 @@ class Pass {
       for (int row = 0; row < kPanelRows; ++row) totals[token][row] += p_.bias[first_row + row];
       squares_[panel * tokens_.size() + token] =
           sum_of_squares(std::span(totals[token]).first(num_rows));
-      p_.kernels.store_row(std::span(totals[token]).first(num_rows), 1, p_.problem.y, rows_[token],
-                           first_row);
+      p_.kernels.store_rows({totals[token].data(), 0}, nullptr,
+                            Window{rows_[token], first_row, 1, num_rows}.of(p_.problem.y), false);
     }
   }
 

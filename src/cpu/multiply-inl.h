@@ -38,6 +38,13 @@ HWY_INLINE hn::Vec<Ints> load_zeros(const Layout& w, int64_t panel, int group, i
   return PromoteTo(Ints{}, LoadU(hn::Rebind<uint8_t, Floats>{}, w.zeros(panel, group) + row));
 }
 
+// Left alone, GCC reorders the integer sums until they no longer fit in registers.
+HWY_INLINE void keep_in_register([[maybe_unused]] hn::Vec<Ints>& sum) {
+#if HWY_ARCH_X86
+  asm("" : "+v"(sum.raw));
+#endif
+}
+
 // Integer sums for kVectors vectors of rows.
 template <int kTerms, int kVectors>
 class RunSums {
@@ -94,6 +101,7 @@ class RunSums {
       for (int v = 0; v < kVectors; ++v) {
         sums_[t][v] =
             ReorderWidenMulAccumulate(Ints{}, codes[v], inputs, sums_[t][v], spare_[t][v]);
+        keep_in_register(sums_[t][v]);
       }
     }
   }

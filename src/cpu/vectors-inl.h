@@ -20,18 +20,26 @@ HWY_INLINE hn::Vec<Floats> load_floats(const void* array, DType dtype, int64_t i
   return BitCast(Floats{}, hn::ShiftLeft<16>(PromoteTo(Words{}, bits)));
 }
 
+// A streamed vector goes around the cache, and must be aligned.
+enum class Write { kCached, kStreamed };
+
+template <Write kHow, class Tag>
+HWY_INLINE void write(hn::Vec<Tag> values, Tag tag, void* array, int64_t index) {
+  auto* address = static_cast<hn::TFromD<Tag>*>(array) + index;
+  kHow == Write::kStreamed ? hn::Stream(values, tag, address) : StoreU(values, tag, address);
+}
+
 // Rounds to nearest even, which Highway's own bfloat16 does only in some versions.
+template <Write kHow>
 HWY_INLINE void store_floats(hn::Vec<Floats> values, void* array, DType dtype, int64_t index) {
-  if (dtype == DType::kFloat32) return StoreU(values, Floats{}, static_cast<float*>(array) + index);
-  if (dtype == DType::kFloat16) {
-    return StoreU(DemoteTo(Halves{}, values), Halves{},
-                  static_cast<hwy::float16_t*>(array) + index);
-  }
+  if (dtype == DType::kFloat32) return write<kHow>(values, Floats{}, array, index);
+  if (dtype == DType::kFloat16)
+    return write<kHow>(BitCast(Shorts{}, DemoteTo(Halves{}, values)), Shorts{}, array, index);
   const auto nan = Set(Floats{}, std::numeric_limits<float>::quiet_NaN());
   const auto bits = BitCast(Words{}, IfThenElse(IsNaN(values), nan, values));
   const auto half = Add(Set(Words{}, 0x7fff), And(hn::ShiftRight<16>(bits), Set(Words{}, 1)));
-  StoreU(DemoteTo(Shorts{}, BitCast(Ints{}, hn::ShiftRight<16>(Add(bits, half)))), Shorts{},
-         static_cast<uint16_t*>(array) + index);
+  write<kHow>(DemoteTo(Shorts{}, BitCast(Ints{}, hn::ShiftRight<16>(Add(bits, half)))), Shorts{},
+              array, index);
 }
 
 }  // namespace onchip::cpu::HWY_NAMESPACE

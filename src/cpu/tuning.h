@@ -1,0 +1,27 @@
+// Sizes that cut the work into tasks. They were chosen with `onchip bench --device cpu` on a Zen 5
+// core, which has 48 KB of L1, 1 MB of L2 and a share of 32 MB of L3.
+#pragma once
+
+#include <cstdint>
+
+namespace onchip::cpu::tuning {
+
+// A larger output would leave the cache before anyone reads it, so its stores go around.
+inline constexpr int64_t kStreamedBytes = int64_t{32} << 20;
+
+// Narrow rows go together until they have this many scores, and fetch this far ahead.
+inline constexpr int64_t kBlockScores = 1024;
+// A wider row is cut into segments, so that several threads can share it.
+inline constexpr int64_t kMaxWholeRow = 32768;
+inline constexpr int64_t kRowSegment = 2048;
+// With fewer, threads share the segments of each strip of rows.
+inline constexpr int64_t kStripsPerThread = 4;
+// Weights that may wait for their row's sum. More are computed twice, which costs less than fresh
+// memory does.
+inline constexpr int64_t kMaxWaitingWeights = int64_t{1} << 22;
+
+// Where adjacent elements belong to different rows: how many go together, and their segments.
+inline constexpr int64_t kInterleavedRows = 128;
+inline constexpr int64_t kInterleavedSegment = 256;
+
+}  // namespace onchip::cpu::tuning
