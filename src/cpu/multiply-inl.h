@@ -31,12 +31,26 @@ struct Inputs {
   }
 };
 
-HWY_INLINE hn::Vec<Ints> load_zeros(const Layout& w, int64_t panel, int group, int row) {
-  const Shift shift = w.spec().shift;
-  if (shift != Shift::kZeroPoints)
-    return Set(Ints{}, shift == Shift::kSymmetric ? kSymmetricZero : 0);
-  return PromoteTo(Ints{}, LoadU(hn::Rebind<uint8_t, Floats>{}, w.zeros(panel, group) + row));
-}
+// Where a panel's codes and tables begin. A run may be only a few hundred instructions long, so it
+// cannot afford to ask the layout.
+struct PanelData {
+  const uint32_t* codes;
+  const std::byte* scales;
+  const uint8_t* zeros;  // null unless the weight has them, as are the offsets
+  const float* offsets;
+  DType scale_dtype;
+  int64_t scale_bytes;
+  int32_t shared_zero;
+
+  HWY_INLINE PanelData(const Layout& w, int64_t panel)
+      : codes(w.codes(panel, 0)),
+        scales(w.scales(panel, 0)),
+        zeros(w.spec().shift == Shift::kZeroPoints ? w.zeros(panel, 0) : nullptr),
+        offsets(w.spec().shift == Shift::kRealOffsets ? w.offsets(panel, 0) : nullptr),
+        scale_dtype(w.spec().scale_dtype),
+        scale_bytes(size_of(scale_dtype)),
+        shared_zero(w.spec().shift == Shift::kSymmetric ? kSymmetricZero : 0) {}
+};
 
 // Left alone, GCC reorders the integer sums until they no longer fit in registers.
 HWY_INLINE void keep_in_register([[maybe_unused]] hn::Vec<Ints>& sum) {
@@ -62,41 +76,65 @@ class RunSums {
       for (int row = 0; row < kVectors * kLanes; row += kWordsPerCacheLine) {
         __builtin_prefetch(codes + kPrefetchWords * kPanelRows + row);
       }
-      HWY_UNROLL(4)
-      for (int pair = 0; pair < 4; ++pair, slot += 2) multiply_pair(words, slot);
+      multiply_pair<0>(words, slot);
+      multiply_pair<1>(words, slot);
+      multiply_pair<2>(words, slot);
+      multiply_pair<3>(words, slot);
+      slot += kNibblesPerWord;
       codes += kPanelRows;
     } while (slot < end);
   }
 
-  HWY_INLINE void add_scaled(const Layout& w, int64_t panel, int group, int first_row,
-                             float* HWY_RESTRICT totals) const {
+  // `entry` is the first row's place in the panel's tables.
+  HWY_INLINE void add_scaled(const PanelData& w, int64_t entry, float* HWY_RESTRICT totals) const {
+    hn::Vec<Floats> scales[kVectors];
+    const auto load_scales = [&](DType dtype) HWY_ATTR {
+      for (int v = 0; v < kVectors; ++v)
+        scales[v] = load_floats(w.scales, dtype, entry + v * kLanes);
+    };
+    with_constant(w.scale_dtype, load_scales);
+    if (w.zeros == nullptr) {
+      return add_scaled(scales, totals, [&](int32_t sum, int /*v*/) HWY_ATTR {
+        return Set(Ints{}, w.shared_zero * sum);
+      });
+    }
+    add_scaled(scales, totals, [&](int32_t sum, int v) HWY_ATTR {
+      const auto zeros = LoadU(hn::Rebind<uint8_t, Floats>{}, w.zeros + entry + v * kLanes);
+      return Mul(PromoteTo(Ints{}, zeros), Set(Ints{}, sum));
+    });
+  }
+
+ private:
+  template <class TimesZeros>
+  HWY_INLINE void add_scaled(const hn::Vec<Floats> (&scales)[kVectors], float* HWY_RESTRICT totals,
+                             TimesZeros times_zeros) const {
     HWY_UNROLL(8)
-    for (int v = 0; v < kVectors; ++v) {
-      const int row = first_row + v * kLanes;
-      const auto scale = load_floats(w.scales(panel, group), w.spec().scale_dtype, row);
-      const auto zeros = load_zeros(w, panel, group, row);
+    for (int t = 0; t < kTerms; ++t) {
+      const Term::Scale scale = x_.scale(t);
       HWY_UNROLL(8)
-      for (int t = 0; t < kTerms; ++t) {
+      for (int v = 0; v < kVectors; ++v) {
         const auto sum = ConvertTo(Floats{}, Sub(RearrangeToOddPlusEven(sums_[t][v], spare_[t][v]),
-                                                 Mul(zeros, Set(Ints{}, x_.scale(t).sum))));
-        float* total = totals + t * kPanelRows + row;
-        StoreU(MulAdd(Mul(sum, Set(Floats{}, x_.scale(t).step)), scale, LoadU(Floats{}, total)),
+                                                 times_zeros(scale.sum, v)));
+        float* total = totals + t * kPanelRows + v * kLanes;
+        StoreU(MulAdd(Mul(sum, Set(Floats{}, scale.step)), scales[v], LoadU(Floats{}, total)),
                Floats{}, total);
       }
     }
   }
 
- private:
-  HWY_INLINE void multiply_pair(hn::Vec<Words> (&words)[kVectors], int64_t slot) {
+  template <int kPair>
+  HWY_INLINE void multiply_pair(const hn::Vec<Words> (&words)[kVectors], int64_t slot) {
     hn::Vec<Pairs> codes[kVectors];
     for (int v = 0; v < kVectors; ++v) {
-      codes[v] = BitCast(Pairs{}, And(words[v], Set(Words{}, 0x000f000f)));
-      words[v] = hn::ShiftRight<4>(words[v]);
+      auto halves = BitCast(hn::RebindToUnsigned<Pairs>{}, words[v]);
+      if constexpr (kPair > 0) halves = hn::ShiftRight<4 * kPair>(halves);
+      codes[v] = BitCast(Pairs{}, halves);
+      if constexpr (kPair < 3) codes[v] = And(codes[v], Set(Pairs{}, 15));
     }
     HWY_UNROLL(8)
     for (int t = 0; t < kTerms; ++t) {
       int32_t bits = 0;
-      std::memcpy(&bits, x_.values[t] + slot, sizeof bits);
+      std::memcpy(&bits, x_.values[t] + slot + 2 * kPair, sizeof bits);
       const auto inputs = BitCast(Pairs{}, Set(Ints{}, bits));
       for (int v = 0; v < kVectors; ++v) {
         sums_[t][v] =
@@ -123,22 +161,22 @@ template <int kTerms>
 void multiply_terms(const Tile& tile) {
   constexpr int kVectors =
       std::min<int>(std::bit_floor(unsigned{kMaxSums / kTerms}), kPanelRows / kLanes);
-  const Layout w = tile.w;
-  const int64_t panel = tile.panel;
+  const PanelData w(tile.w, tile.panel);
   HWY_ALIGN std::array<float, kTerms * kPanelRows> totals{};
   Inputs<kTerms> x(tile);
   x.run = tile.first_run - 1;
-  for (const Run run : tile.runs) {
+  for (const Run& run : tile.runs) {
     ++x.run;
     if (x.empty()) continue;
-    __builtin_prefetch(w.scales(panel, run.group + kPrefetchGroups));
+    const int64_t entry = int64_t{run.group} * kPanelRows;
+    __builtin_prefetch(w.scales + (entry + kPrefetchGroups * kPanelRows) * w.scale_bytes);
     for (int row = 0; row < kPanelRows; row += kVectors * kLanes) {
       RunSums<kTerms, kVectors> sums(x);
-      sums.multiply(w.codes(panel, run.first_word) + row, run.first_slot, run.end_slot);
-      sums.add_scaled(w, panel, run.group, row, totals.data());
+      sums.multiply(w.codes + int64_t{run.first_word} * kPanelRows + row, run.first_slot,
+                    run.end_slot);
+      sums.add_scaled(w, entry + row, totals.data() + row);
     }
-    if (w.spec().shift == Shift::kRealOffsets)
-      add_offsets(x, w.offsets(panel, run.group), totals.data());
+    if (w.offsets != nullptr) add_offsets(x, w.offsets + entry, totals.data());
   }
   std::ranges::copy(totals, tile.sums);
 }

@@ -11,6 +11,13 @@ using Shorts = hn::Rebind<uint16_t, Floats>;
 inline constexpr int kLanes = hn::MaxLanes(Floats{});
 inline constexpr bool kIsAvx512 = kLanes == 16;
 
+// Calls body(dtype) so that the compiler knows the type inside.
+template <class Body>
+HWY_INLINE void with_constant(DType dtype, Body body) {
+  if (dtype == DType::kFloat16) return body(DType::kFloat16);
+  dtype == DType::kFloat32 ? body(DType::kFloat32) : body(DType::kBFloat16);
+}
+
 HWY_INLINE hn::Vec<Floats> load_floats(const void* array, DType dtype, int64_t index) {
   if (dtype == DType::kFloat32) return LoadU(Floats{}, static_cast<const float*>(array) + index);
   if (dtype == DType::kFloat16) {
