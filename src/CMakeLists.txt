@@ -32,7 +32,8 @@ if(ONCHIP_WITH_HIGHWAY)
     cpu/kernels.cpp
     cpu/layout.cpp
     cpu/linear.cpp
-    cpu/softmax.cpp)
+    cpu/softmax.cpp
+    cpu/targets.cpp)
   # The kernels keep vectors in arrays, which SVE forbids.
   target_compile_definitions(onchip_internal PUBLIC ONCHIP_WITH_HIGHWAY
     "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)")

@@ -1,17 +1,32 @@
 #include "cpu/backend.h"
 
+#include <fstream>
+#include <string>
+
 #include "core/host_backend.h"
 #include "cpu/attention_probs.h"
 #include "cpu/kernels.h"
 #include "cpu/linear.h"
 #include "cpu/softmax.h"
+#include "cpu/targets.h"
 
 namespace onchip::cpu {
 namespace {
 
+// Empty where Linux has no name for it, as on most Arm processors.
+std::string on_processor() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    const size_t colon = line.find(':');
+    if (line.starts_with("model name") && colon != std::string::npos)
+      return " on" + line.substr(colon + 1);
+  }
+  return {};
+}
+
 class CpuBackend final : public HostBackend {
   Status probe(Device /*device*/, std::string& name) const override {
-    name = concat("Highway target ", kernels()->name);
+    name = concat("Highway target ", kernels()->name, on_processor());
     return Status::ok();
   }
 
@@ -48,9 +63,11 @@ class CpuBackend final : public HostBackend {
 
 }  // namespace
 
-const Backend* backend() {
+Status offer_backend(const Backend*& backend) {
   static const CpuBackend instance;
-  return kernels() == nullptr ? nullptr : &instance;
+  ONCHIP_TRY(choose_target());
+  if (kernels() != nullptr) backend = &instance;
+  return Status::ok();
 }
 
 }  // namespace onchip::cpu

@@ -5,7 +5,7 @@
 
 namespace onchip::cpu {
 
-// Null on a processor without AVX2 or NEON.
-const Backend* backend();
+// Leaves `backend` as it is if the processor has no instruction set that the kernels use.
+Status offer_backend(const Backend*& backend);
 
 }  // namespace onchip::cpu

@@ -10,6 +10,8 @@
 #include <numbers>
 #include <utility>
 
+#include "cpu/targets.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/kernels.cpp"
 #include <hwy/foreach_target.h>
@@ -17,12 +19,8 @@
 // It needs the one above.
 #include <hwy/contrib/math/math-inl.h>
 
-// The compiler's baseline is always among them, and may have no vectors.
-#undef ONCHIP_HAS_VECTORS
-#define ONCHIP_HAS_VECTORS (HWY_ARCH_X86 ? HWY_TARGET <= HWY_AVX2 : HWY_TARGET < HWY_EMU128)
-
 HWY_BEFORE_NAMESPACE();
-#if ONCHIP_HAS_VECTORS
+#if ONCHIP_HAS_VECTORS(HWY_TARGET)
 #include "cpu/vectors-inl.h"
 // These need the one above.
 #include "cpu/dot-inl.h"
@@ -36,7 +34,7 @@ HWY_BEFORE_NAMESPACE();
 namespace onchip::cpu::HWY_NAMESPACE {
 
 const Kernels* table() {
-#if ONCHIP_HAS_VECTORS
+#if ONCHIP_HAS_VECTORS(HWY_TARGET)
   static const Kernels kernels{.name = hwy::TargetName(HWY_TARGET),
                                .load_rows = load_rows,
                                .store_rows = store_rows,

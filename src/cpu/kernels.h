@@ -89,7 +89,7 @@ struct Kernels {
   bool (*pair_up)(const float* lines, int64_t num_pairs, int64_t width, float* pairs);
 };
 
-// For the best instruction set that the processor has; null if it has none that onchip uses.
+// For the best usable target; null if there is none.
 const Kernels* kernels();
 
 }  // namespace onchip::cpu

@@ -14,7 +14,7 @@ Status find_backend(Device device, const Backend*& backend) {
   if (device == Device{}) {
     backend = &reference::backend();
 #ifdef ONCHIP_WITH_HIGHWAY
-    if (const Backend* fast = cpu::backend()) backend = fast;
+    ONCHIP_TRY(cpu::offer_backend(backend));
 #endif
     return Status::ok();
   }

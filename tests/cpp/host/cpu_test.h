@@ -2,9 +2,9 @@
 #pragma once
 
 #include <gtest/gtest.h>
-#include <hwy/targets.h>
 
 #include "cpu/kernels.h"
+#include "cpu/targets.h"
 #include "support/compare.h"
 
 namespace onchip::testing {
@@ -16,15 +16,7 @@ class CpuTest : public ::testing::TestWithParam<int64_t> {
   void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
 };
 
-inline auto every_target() {
-  std::vector<int64_t> targets = hwy::SupportedAndGeneratedTargets();
-  std::erase_if(targets, [](int64_t target) {
-    hwy::SetSupportedTargetsForTest(target);
-    return cpu::kernels() == nullptr;
-  });
-  hwy::SetSupportedTargetsForTest(0);
-  return ::testing::ValuesIn(targets);
-}
+inline auto every_target() { return ::testing::ValuesIn(cpu::usable_targets()); }
 
 inline std::string target_name(const ::testing::TestParamInfo<int64_t>& info) {
   return hwy::TargetName(info.param);
