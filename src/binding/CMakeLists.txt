@@ -4,7 +4,7 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS module.cpp)
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS module.cpp ../baselines/paper_softmax.cpp)
 target_link_libraries(_core PRIVATE onchip_c_api)
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION onchip)
@@ -15,5 +15,6 @@ if(SKBUILD)
   endif()
 else()
   # Beside the sources, so that the tests import the package in place.
-  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_SOURCE_DIR}/python/onchip)
+  set(ONCHIP_PACKAGE_DIR ${PROJECT_SOURCE_DIR}/python/onchip CACHE PATH "Where the extension goes")
+  set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${ONCHIP_PACKAGE_DIR})
 endif()

@@ -12,6 +12,7 @@
 #include <optional>
 #include <string>
 
+#include "baselines/paper_softmax.h"
 #include "onchip/onchip.h"
 
 namespace nb = nanobind;
@@ -188,6 +189,13 @@ std::string device_name(int device) {
   return name.data();
 }
 
+// Not in the C API; the caller has checked both matrices.
+void paper_softmax(uintptr_t x, uintptr_t out, int64_t rows, int64_t cols, bool cached) {
+  const nb::gil_scoped_release release;
+  (cached ? onchip::baselines::softmax_cached : onchip::baselines::softmax_recomputed)(
+      static_cast<const float*>(address_of(x)), static_cast<float*>(address_of(out)), rows, cols);
+}
+
 }  // namespace
 
 NB_MODULE(_core, module) {
@@ -196,6 +204,7 @@ NB_MODULE(_core, module) {
   bind_plain(module);
   bind_packed(module);
   module.def("device_name", device_name);
+  module.def("paper_softmax", paper_softmax);
   module.def("linear", linear, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
              nb::arg(), nb::arg(), nb::arg());
   module.def("softmax", softmax, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
