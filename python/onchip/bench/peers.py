@@ -18,7 +18,7 @@ import numpy as np
 from onchip import _devices
 from onchip._arrays import Array, is_tensor
 from onchip._samples import Layer
-from onchip.bench import ggml
+from onchip.bench import ggml, ort
 
 _TILE_K = 128
 _TILE_N = 128
@@ -59,9 +59,16 @@ class Unpacked:
     def adapt(self, x: Array) -> Array:
         return self._pad(self.torch.as_tensor(x)[:, self.order], len(x), self.k)
 
+    def adapt_to_numpy(self, x: Array) -> Array:
+        return self.adapt(x).float().numpy()
+
+    def pairs(self, nibbles: Array) -> Array:
+        """Packs the last dimension into bytes, lowest nibble first."""
+        even = self.torch.nn.functional.pad(nibbles, (0, nibbles.shape[1] % 2))
+        return (even[:, 0::2] | even[:, 1::2] << 4).contiguous()
+
     def words(self, nibbles: Array) -> Array:
-        """Packs the last dimension into int32, lowest nibble first."""
-        return (nibbles[:, 0::2] | nibbles[:, 1::2] << 4).contiguous().view(self.torch.int32)
+        return self.pairs(nibbles).view(self.torch.int32)
 
     def _pad(self, matrix: Array, rows: int, cols: int, value: int = 0) -> Array:
         padding = 0, cols - matrix.shape[1], 0, rows - matrix.shape[0]
@@ -99,12 +106,15 @@ def _ggml(layer: Unpacked) -> Prepared:
         raise ValueError(f"Q4_0 holds only symmetric groups of a multiple of {ggml.BLOCK}")
     scales = layer.scales.repeat_interleave(layer.group_size // ggml.BLOCK, 1)
     data = ggml.blocks(layer.codes.numpy(), scales.numpy())
-    return Prepared(
-        ggml.Linear(data, layer.k, layer.n),
-        layer.num_bytes,
-        lambda linear, x: linear(x),
-        lambda x: layer.adapt(x).float().numpy(),
-    )
+    weight = ggml.Linear(data, layer.k, layer.n)
+    return Prepared(weight, layer.num_bytes, ggml.Linear.__call__, layer.adapt_to_numpy)
+
+
+def _onnxruntime(layer: Unpacked) -> Prepared:
+    codes = layer.pairs(layer.codes).view(layer.n, layer.k // layer.group_size, -1)
+    zeros = None if layer.symmetric else layer.pairs(layer.zeros).numpy()
+    weight = ort.Linear(ort.model(codes.numpy(), layer.scales.float().numpy(), zeros))
+    return Prepared(weight, layer.num_bytes, ort.Linear.__call__, layer.adapt_to_numpy)
 
 
 def _humming(layer: Unpacked) -> Prepared:
@@ -177,6 +187,7 @@ _PEERS = {
     "humming": _humming,
     "gemlite": _gemlite,
     "ggml": _ggml,
+    "onnxruntime": _onnxruntime,
     "dense": _dense,
 }
 NAMES = tuple(_PEERS)
@@ -187,7 +198,8 @@ def available(device: str) -> list[str]:
         return ["tinygemm", *filter(importlib.util.find_spec, ("humming", "gemlite")), "dense"]
     if not importlib.util.find_spec("torch"):
         return ["dense"]
-    return ["tinygemm", *(["ggml"] if ggml.library() else []), "dense"]
+    optional = {"ggml": ggml.library(), "onnxruntime": ort.installed()}
+    return ["tinygemm", *filter(optional.get, optional), "dense"]
 
 
 def prepare(name: str, layer: Layer, device: str, dtype: str) -> Prepared:
