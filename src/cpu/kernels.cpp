@@ -39,7 +39,7 @@ const Kernels* table() {
                                .load_rows = load_rows,
                                .store_rows = store_rows,
                                .to_fixed_point = to_fixed_point,
-                               .multiply = multiply,
+                               .multiply = has_vnni() ? multiply<kIsAvx512> : multiply<false>,
                                .weigh_rows = weigh_rows,
                                .weigh_columns = weigh_columns,
                                .scale_columns = scale_columns,

@@ -5,6 +5,8 @@ namespace onchip::cpu::HWY_NAMESPACE {
 using Pairs = hn::Repartition<int16_t, Floats>;
 
 inline constexpr int kMaxSums = kIsAvx512 ? 16 : 8;
+// Fewer terms have too few sums to hide the latency of the fused instruction.
+inline constexpr int kMinVnniTerms = 4;
 inline constexpr int kPrefetchWords = 64;
 inline constexpr int kPrefetchGroups = 16;
 inline constexpr int kWordsPerCacheLine = 16;
@@ -26,8 +28,9 @@ struct Inputs {
   [[nodiscard]] HWY_INLINE const Term::Scale& scale(int t) const { return scales[t][run]; }
 
   [[nodiscard]] HWY_INLINE bool empty() const {
-    return std::ranges::all_of(scales,
-                               [&](const Term::Scale* each) { return each[run].step == 0; });
+    bool is_empty = true;
+    for (int t = 0; t < kTerms; ++t) is_empty = is_empty && scale(t).step == 0;
+    return is_empty;
   }
 };
 
@@ -52,15 +55,29 @@ struct PanelData {
         shared_zero(w.spec().shift == Shift::kSymmetric ? kSymmetricZero : 0) {}
 };
 
-// Left alone, GCC reorders the integer sums until they no longer fit in registers.
-HWY_INLINE void keep_in_register([[maybe_unused]] hn::Vec<Ints>& sum) {
+// Whether one instruction multiplies pairs and adds them. It changes no bit.
+inline bool has_vnni() {
 #if HWY_ARCH_X86
-  asm("" : "+v"(sum.raw));
+  return kIsAvx512 && __builtin_cpu_supports("avx512vnni");
+#else
+  return false;
+#endif
+}
+
+template <bool kVnni>
+HWY_INLINE void add_pairs(hn::Vec<Pairs> a, hn::Vec<Pairs> b, hn::Vec<Ints>& sum,
+                          hn::Vec<Ints>& spare) {
+  if constexpr (!kVnni) sum = ReorderWidenMulAccumulate(Ints{}, a, b, sum, spare);
+#if HWY_ARCH_X86
+  // Highway 1.0 does not use this instruction.
+  if constexpr (kVnni) asm("vpdpwssd %2, %1, %0" : "+v"(sum.raw) : "v"(a.raw), "v"(b.raw));
+  // Left alone, GCC reorders the sums until they no longer fit in registers.
+  if constexpr (!kVnni) asm("" : "+v"(sum.raw));
 #endif
 }
 
 // Integer sums for kVectors vectors of rows.
-template <int kTerms, int kVectors>
+template <int kTerms, int kVectors, bool kVnni>
 class RunSums {
  public:
   HWY_INLINE explicit RunSums(const Inputs<kTerms>& x) : x_(x) {
@@ -137,9 +154,7 @@ class RunSums {
       std::memcpy(&bits, x_.values[t] + slot + 2 * kPair, sizeof bits);
       const auto inputs = BitCast(Pairs{}, Set(Ints{}, bits));
       for (int v = 0; v < kVectors; ++v) {
-        sums_[t][v] =
-            ReorderWidenMulAccumulate(Ints{}, codes[v], inputs, sums_[t][v], spare_[t][v]);
-        keep_in_register(sums_[t][v]);
+        add_pairs<kVnni>(codes[v], inputs, sums_[t][v], spare_[t][v]);
       }
     }
   }
@@ -157,7 +172,7 @@ HWY_INLINE void add_offsets(const Inputs<kTerms>& x, const float* offsets, float
   }
 }
 
-template <int kTerms>
+template <int kTerms, bool kVnni>
 void multiply_terms(const Tile& tile) {
   constexpr int kVectors =
       std::min<int>(std::bit_floor(unsigned{kMaxSums / kTerms}), kPanelRows / kLanes);
@@ -171,7 +186,7 @@ void multiply_terms(const Tile& tile) {
     const int64_t entry = int64_t{run.group} * kPanelRows;
     __builtin_prefetch(w.scales + (entry + kPrefetchGroups * kPanelRows) * w.scale_bytes);
     for (int row = 0; row < kPanelRows; row += kVectors * kLanes) {
-      RunSums<kTerms, kVectors> sums(x);
+      RunSums<kTerms, kVectors, kVnni> sums(x);
       sums.multiply(w.codes + int64_t{run.first_word} * kPanelRows + row, run.first_slot,
                     run.end_slot);
       sums.add_scaled(w, entry + row, totals.data() + row);
@@ -181,10 +196,12 @@ void multiply_terms(const Tile& tile) {
   std::ranges::copy(totals, tile.sums);
 }
 
-inline void multiply(const Tile& tile) {
-  static constexpr std::array<void (*)(const Tile&), kTileTerms> kByCount = {
-      multiply_terms<1>, multiply_terms<2>, multiply_terms<3>, multiply_terms<4>,
-      multiply_terms<5>, multiply_terms<6>, multiply_terms<7>, multiply_terms<8>};
+template <bool kVnni>
+void multiply(const Tile& tile) {
+  static constexpr auto kByCount = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
+    return std::array{multiply_terms<kIndex + 1, (kVnni && kIndex + 1 >= kMinVnniTerms)>...};
+  }
+  (std::make_integer_sequence<int, kTileTerms>());
   kByCount[tile.terms.size() - 1](tile);
 }
 
