@@ -64,3 +64,5 @@ format: $(VENV)/ready
 
 clean:
 	rm -rf build dist python/onchip/*.so
+
+include tools/cpu-tests.mk
