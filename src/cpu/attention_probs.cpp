@@ -37,13 +37,6 @@ bool uses_pairs(const AttentionProblem& problem) {
          std::abs(problem.options.scale) < 0x1p64 && problem.q.shape[2] > kTileQueries;
 }
 
-void fetch_panel(const Matrix& rows, int64_t panel) {
-  const int64_t end = rows.col_stride == 1 ? std::min((panel + 1) * kPanelKeys, rows.cols) : 0;
-  for (int64_t key = panel * kPanelKeys; key < end; key += kCacheLineBytes / size_of(rows.dtype)) {
-    for (int64_t row = 0; row < rows.rows; ++row) __builtin_prefetch(rows.address(row, key), 1, 2);
-  }
-}
-
 // One thread's buffers.
 class Worker {
  public:
@@ -67,18 +60,26 @@ class Worker {
     };
     load_keys(p_.key_head(head));
     queries_.load(Window{first, 0, count, q.cols}.of(q));
-    const Matrix out = matrix_at(p_.out, head);
-    const bool fetches = folded.empty() && !streamed_;
-    multiply(count, {visible(0).begin, visible(count - 1).end},
-             Window{fetches ? first : 0, 0, fetches ? count : 0, num_keys_}.of(out));
+    multiply(count, {visible(0).begin, visible(count - 1).end});
 
     const int64_t step = rows_per_block(num_keys_);
+    const Matrix out = matrix_at(p_.out, head);
     const std::optional<Matrix> mask = matrix_at(p_.mask, head);
     for (int64_t i = 0; i < count; i += step) {
       const Window window{first + i, 0, std::min(step, count - i), num_keys_};
-      const Upcoming none = nothing_upcoming(scores_.from(i));
-      finish({nullptr, scores_.from(i), window, q.rows, num_keys_, mask, p_.options, none, none},
-             out, folded);
+      const Lines scores = scores_.from(i);
+      const ScoreBlock block{nullptr,
+                             scores,
+                             window,
+                             q.rows,
+                             num_keys_,
+                             mask,
+                             p_.options,
+                             nothing_upcoming(scores),
+                             folded.empty() && !streamed_
+                                 ? upcoming(window.of(out), step * out.row_stride, scores)
+                                 : nothing_upcoming(scores)};
+      finish(block, out, folded);
     }
   }
 
@@ -89,12 +90,10 @@ class Worker {
     loaded_head_ = key_head;
   }
 
-  // Memory would idle meanwhile, so it fetches the rows of `output`.
-  void multiply(int64_t num_queries, KeyRange keys, const Matrix& output) const {
+  void multiply(int64_t num_queries, KeyRange keys) const {
     const bool paired = queries_.are_paired() && keys_.are_paired();
     const auto dot = paired ? kernels_.dot_pairs : kernels_.dot;
     for (int64_t panel = keys.begin / kPanelKeys; panel * kPanelKeys < keys.end; ++panel) {
-      fetch_panel(output, panel);
       for (int64_t tile = 0; tile * kTileQueries < num_queries; ++tile) {
         const Lines rows = scores_.from(tile * kTileQueries);
         dot(queries_.panel(tile, paired), keys_.panel(panel, paired), keys_.num_lines(paired),

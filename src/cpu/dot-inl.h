@@ -27,18 +27,24 @@ HWY_INLINE hn::Vec<Floats> add_product(hn::Vec<Floats> a, hn::Vec<Floats> b, hn:
   return MulAdd(a, b, sum);
 }
 
-// The instruction takes a subnormal value for zero.
+// The instruction takes a subnormal value for zero. A line's last vector reaches into the next.
 inline bool pair_up(const float* lines, int64_t num_pairs, int64_t width, float* pairs) {
-  uint32_t smallest = ~0U;  // of the magnitudes less one, so that zero does not count
+  const auto is_subnormal = [](hn::Vec<Ints> bits) HWY_ATTR {
+    return And(Eq(And(bits, Set(Ints{}, 0x7f800000)), Zero(Ints{})),
+               Gt(And(bits, Set(Ints{}, 0x007fffff)), Zero(Ints{})));
+  };
+  auto found = FirstN(Ints{}, 0);
   for (int64_t pair = 0; pair < num_pairs; ++pair, lines += 2 * width, pairs += width) {
-    for (int64_t i = 0; i < width; ++i) {
-      const auto low = std::bit_cast<uint32_t>(lines[i]);
-      const auto high = std::bit_cast<uint32_t>(lines[width + i]);
-      smallest = std::min({smallest, (low & 0x7fffffff) - 1, (high & 0x7fffffff) - 1});
-      pairs[i] = std::bit_cast<float>(low >> 16 | (high & 0xffff0000));
+    for (int64_t i = 0; i < width; i += kLanes) {
+      const auto low = BitCast(Ints{}, LoadU(Floats{}, lines + i));
+      const auto high = BitCast(Ints{}, LoadU(Floats{}, lines + width + i));
+      found = Or(found, And(FirstN(Ints{}, std::min<int64_t>(width - i, kLanes)),
+                            Or(is_subnormal(low), is_subnormal(high))));
+      const auto both = Or(hn::ShiftRight<16>(BitCast(Words{}, low)), BitCast(Words{}, high));
+      StoreU(BitCast(Floats{}, both), Floats{}, pairs + i);
     }
   }
-  return smallest >= std::bit_cast<uint32_t>(std::numeric_limits<float>::min()) - 1;
+  return AllFalse(Ints{}, found);
 }
 
 template <Operand kOperand>
