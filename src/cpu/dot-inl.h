@@ -6,15 +6,6 @@ inline constexpr int kDotQueries = kIsAvx512 ? kTileQueries : kTileQueries / 2;
 // What a lane holds: one float, or two bfloat16 values.
 enum class Operand { kFloats, kPairs };
 
-// Only AMD's instruction for pairs has been measured to beat two multiply-adds.
-inline bool has_fast_pairs() {
-#if HWY_ARCH_X86
-  return kIsAvx512 && __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16");
-#else
-  return false;
-#endif
-}
-
 template <Operand kOperand>
 HWY_INLINE hn::Vec<Floats> add_product(hn::Vec<Floats> a, hn::Vec<Floats> b, hn::Vec<Floats> sum) {
 #if HWY_ARCH_X86

@@ -35,17 +35,18 @@ namespace onchip::cpu::HWY_NAMESPACE {
 
 const Kernels* table() {
 #if ONCHIP_HAS_VECTORS(HWY_TARGET)
-  static const Kernels kernels{.name = hwy::TargetName(HWY_TARGET),
-                               .load_rows = load_rows,
-                               .store_rows = store_rows,
-                               .to_fixed_point = to_fixed_point,
-                               .multiply = has_vnni() ? multiply<kIsAvx512> : multiply<false>,
-                               .weigh_rows = weigh_rows,
-                               .weigh_columns = weigh_columns,
-                               .scale_columns = scale_columns,
-                               .dot = dot<Operand::kFloats>,
-                               .dot_pairs = has_fast_pairs() ? dot<Operand::kPairs> : nullptr,
-                               .pair_up = pair_up};
+  static const Kernels kernels{
+      .name = hwy::TargetName(HWY_TARGET),
+      .load_rows = load_rows,
+      .store_rows = store_rows,
+      .to_fixed_point = to_fixed_point,
+      .multiply = kIsAvx512 && has_vnni() ? multiply<kIsAvx512> : multiply<false>,
+      .weigh_rows = weigh_rows,
+      .weigh_columns = weigh_columns,
+      .scale_columns = scale_columns,
+      .dot = dot<Operand::kFloats>,
+      .dot_pairs = kIsAvx512 && has_fast_bfloat16_dot() ? dot<Operand::kPairs> : nullptr,
+      .pair_up = pair_up};
   return &kernels;
 #else
   return nullptr;

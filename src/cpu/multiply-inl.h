@@ -5,10 +5,10 @@ namespace onchip::cpu::HWY_NAMESPACE {
 using Pairs = hn::Repartition<int16_t, Floats>;
 
 inline constexpr int kMaxSums = kIsAvx512 ? 16 : 8;
-// Fewer terms have too few sums to hide the latency of the fused instruction.
-inline constexpr int kMinVnniTerms = 4;
-inline constexpr int kPrefetchWords = 64;
-inline constexpr int kPrefetchGroups = 16;
+// With fewer terms, memory sets the time, and there are too few sums to hide the latency of VNNI.
+inline constexpr int kManyTerms = 4;
+inline constexpr int kPrefetchWords = 96;
+inline constexpr int kPrefetchGroups = 32;
 inline constexpr int kWordsPerCacheLine = 16;
 
 // One run of every term.
@@ -54,15 +54,6 @@ struct PanelData {
         scale_bytes(size_of(scale_dtype)),
         shared_zero(w.spec().shift == Shift::kSymmetric ? kSymmetricZero : 0) {}
 };
-
-// Whether one instruction multiplies pairs and adds them. It changes no bit.
-inline bool has_vnni() {
-#if HWY_ARCH_X86
-  return kIsAvx512 && __builtin_cpu_supports("avx512vnni");
-#else
-  return false;
-#endif
-}
 
 template <bool kVnni>
 HWY_INLINE void add_pairs(hn::Vec<Pairs> a, hn::Vec<Pairs> b, hn::Vec<Ints>& sum,
@@ -199,7 +190,7 @@ void multiply_terms(const Tile& tile) {
 template <bool kVnni>
 void multiply(const Tile& tile) {
   static constexpr auto kByCount = []<int... kIndex>(std::integer_sequence<int, kIndex...>) {
-    return std::array{multiply_terms<kIndex + 1, (kVnni && kIndex + 1 >= kMinVnniTerms)>...};
+    return std::array{multiply_terms<kIndex + 1, (kVnni && kIndex + 1 >= kManyTerms)>...};
   }
   (std::make_integer_sequence<int, kTileTerms>());
   kByCount[tile.terms.size() - 1](tile);

@@ -13,7 +13,19 @@
 
 namespace onchip::cpu {
 
-// Those that this build and this processor share, best first.
+// What Highway 1.0's targets do not tell.
+#if HWY_ARCH_X86
+inline bool has_vnni() { return __builtin_cpu_supports("avx512vnni") != 0; }
+// Only AMD's has been measured to beat two multiply-adds.
+inline bool has_fast_bfloat16_dot() {
+  return __builtin_cpu_is("amd") != 0 && __builtin_cpu_supports("avx512bf16") != 0;
+}
+#else
+inline bool has_vnni() { return false; }
+inline bool has_fast_bfloat16_dot() { return false; }
+#endif
+
+// The targets that this build and this processor share, best first.
 std::vector<int64_t> usable_targets();
 
 // Follows ONCHIP_CPU_TARGET, which is read once.
