@@ -3,8 +3,7 @@
 // shape alone, so the threads change no bit of the key scores.
 #include "cpu/attention_probs.h"
 
-#include <hwy/cache_control.h>
-
+#include <array>
 #include <cmath>
 
 #include "core/parallel.h"
@@ -43,13 +42,9 @@ class Worker {
   explicit Worker(const AttentionProblem& problem)
       : p_(problem),
         num_keys_(problem.k.shape[2]),
-        streamed_(is_streamed(problem.out)),
         queries_(kBlockQueries, problem.q.shape[3], kTileQueries, uses_pairs(problem)),
         keys_(num_keys_, problem.q.shape[3], kPanelKeys, uses_pairs(problem)),
         scores_(kBlockQueries, num_keys_) {}
-  Worker(const Worker&) = delete;
-  Worker& operator=(const Worker&) = delete;
-  ~Worker() { hwy::FlushStream(); }
 
   // `folded` is empty unless the problem reduces.
   void run_block(int64_t head, int64_t first, std::span<float> folded) {
@@ -76,7 +71,7 @@ class Worker {
                              mask,
                              p_.options,
                              nothing_upcoming(scores),
-                             folded.empty() && !streamed_
+                             folded.empty()
                                  ? upcoming(window.of(out), step * out.row_stride, scores)
                                  : nothing_upcoming(scores)};
       finish(block, out, folded);
@@ -106,7 +101,7 @@ class Worker {
     std::array<float, kBlockQueries> factors;
     kernels_.weigh_rows(block, factors.data(), nullptr);
     if (folded.empty())
-      return kernels_.store_rows(block.scores, factors.data(), block.window.of(out), streamed_);
+      return kernels_.store_rows(block.scores, factors.data(), block.window.of(out), false);
     for (int64_t i = 0; i < block.window.rows; ++i) {
       const std::span<float> weights(block.scores[i], num_keys_);
       for (float& weight : weights) weight *= factors[i];
@@ -117,7 +112,6 @@ class Worker {
   const Kernels& kernels_ = *kernels();
   const AttentionProblem& p_;
   int64_t num_keys_;
-  bool streamed_;
   int64_t loaded_head_ = -1;
   TokenPanels queries_;
   TokenPanels keys_;

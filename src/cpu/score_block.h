@@ -78,11 +78,4 @@ inline int64_t rows_per_block(int64_t cols) {
   return std::max<int64_t>(tuning::kBlockScores / cols, 1);
 }
 
-// Whether stores to `output` should go around the cache.
-inline bool is_streamed(const Tensor& output) {
-  const Matrix first = matrix_at(output, 0);
-  const int64_t size = num_matrices(output) * first.rows * first.cols;
-  return size * size_of(output.dtype) >= tuning::kStreamedBytes;
-}
-
 }  // namespace onchip::cpu

@@ -40,6 +40,12 @@ SoftmaxProblem with_merged_rows(SoftmaxProblem problem) {
   return problem;
 }
 
+bool is_streamed(const Tensor& output) {
+  const Matrix first = matrix_at(output, 0);
+  const int64_t size = num_matrices(output) * first.rows * first.cols;
+  return size * size_of(output.dtype) >= tuning::kStreamedBytes;
+}
+
 bool interleaves_rows(const Matrix& matrix) {
   return matrix.row_stride == 1 && matrix.col_stride != 1 && matrix.rows >= kMaxLanes;
 }
@@ -205,7 +211,7 @@ class Strips {
       const Lines lines = waits_ ? waiting_.from(block * plan_.num_lines()) : own.from(0);
       const int64_t slot = block * plan_.num_slots();
       cursor.move_to(first_strip + block / plan_.num_segments, block % plan_.num_segments);
-      if (!stores || !waits_) cursor.weigh(lines, stores || waits_, unused.data(), &sums_[slot]);
+      if (!stores || !waits_) cursor.weigh(lines, stores, unused.data(), &sums_[slot]);
       if (stores) cursor.store(lines, &factors_[slot]);
     }
   }

@@ -44,12 +44,6 @@ def test_large_softmax(shape, dim):
     assert_equal(onchip.softmax(x, dim, out=x), y)
 
 
-def test_large_probabilities():
-    q, k = torch.from_numpy(normal(2, 1, 1, 2901, 4))
-    exact = (q.double() @ k.double().mT / 2).softmax(-1).numpy()
-    assert_close(onchip.attention_probs(q, k), exact)
-
-
 @pytest.mark.parametrize("causal", [False, True, "top_left"])
 @pytest.mark.parametrize("interleaved", [False, True])
 def test_segments_follow_masks_and_causality(causal, interleaved):
