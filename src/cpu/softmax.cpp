@@ -5,6 +5,8 @@
 
 #include <hwy/cache_control.h>
 #include <omp.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <cmath>
 #include <utility>
@@ -40,14 +42,28 @@ SoftmaxProblem with_merged_rows(SoftmaxProblem problem) {
   return problem;
 }
 
+bool is_resident(std::byte* address) {
+  unsigned char status = 0;
+  std::byte* page = address - reinterpret_cast<uintptr_t>(address) % sysconf(_SC_PAGESIZE);
+  return mincore(page, 1, &status) == 0 && (status & 1) != 0;
+}
+
+// Fresh pages are in cache when Linux has zeroed them, where streaming would only cost time.
 bool is_streamed(const Tensor& output) {
-  const Matrix first = matrix_at(output, 0);
-  const int64_t size = num_matrices(output) * first.rows * first.cols;
-  return size * size_of(output.dtype) >= tuning::kStreamedBytes;
+  const int64_t count = num_matrices(output);
+  const Matrix middle = matrix_at(output, count / 2);
+  return count * middle.rows * middle.cols * size_of(output.dtype) >= tuning::kStreamedBytes &&
+         is_resident(middle.address(middle.rows / 2, middle.cols / 2));
 }
 
 bool interleaves_rows(const Matrix& matrix) {
   return matrix.row_stride == 1 && matrix.col_stride != 1 && matrix.rows >= kMaxLanes;
+}
+
+// What decides the order of the sums, so the layouts of y and the mask have no say in it.
+Matrix merged_alone(Tensor x) {
+  merge_rows({&x});
+  return matrix_at(x, 0);
 }
 
 // Whether a lane should be a row of x, rather than a column.
@@ -57,9 +73,7 @@ bool goes_by_columns(const SoftmaxProblem& problem) {
       static_cast<float>(options.scale) <= 0) {
     return false;
   }
-  Tensor merged = problem.x;
-  merge_rows({&merged});
-  const Matrix x = matrix_at(merged, 0);
+  const Matrix x = merged_alone(problem.x);
   return interleaves_rows(x) || (x.cols < kMaxLanes && x.rows > x.cols);
 }
 
@@ -78,7 +92,7 @@ struct Plan {
         by_columns(goes_by_columns(given)),
         streamed(is_streamed(given.y)) {
     const Matrix x = matrix_at(problem.x, 0);
-    if (by_columns || interleaves_rows(x)) {
+    if (by_columns || interleaves_rows(merged_alone(given.x))) {
       cols = std::min(x.cols, tuning::kInterleavedSegment);
       rows = std::max(round_up(rows_per_block(cols), kMaxLanes), tuning::kInterleavedRows);
     } else {

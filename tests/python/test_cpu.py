@@ -44,6 +44,12 @@ def test_large_softmax(shape, dim):
     assert_equal(onchip.softmax(x, dim, out=x), y)
 
 
+def test_the_layout_of_out_changes_no_bit():
+    x = normal(700, 9, 4).transpose(1, 0, 2)
+    y = onchip.softmax(x, 1, scale=-1.0)
+    assert_equal(onchip.softmax(x, 1, scale=-1.0, out=x), y)
+
+
 @pytest.mark.parametrize("causal", [False, True, "top_left"])
 @pytest.mark.parametrize("interleaved", [False, True])
 def test_segments_follow_masks_and_causality(causal, interleaved):
