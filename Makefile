@@ -41,13 +41,12 @@ unit: build wheel
 
 # Needs a GPU. The last two tools are too slow for whole-device grids, synccheck cannot follow a
 # cluster of more than 8 blocks, and all three keep kernels from overlapping as Settled needs.
-# racecheck never returns from some clusters with a long K, so it leaves out two more tests.
 sanitize: build
 	compute-sanitizer --error-exitcode 1 $(BUILD)/tests/cpp/gpu_tests --gtest_filter='-Settled.*'
 	compute-sanitizer --error-exitcode 1 --tool synccheck $(BUILD)/tests/cpp/gpu_tests \
 	  --gtest_filter='-Settled.*:*WholeDevice*'
 	compute-sanitizer --error-exitcode 1 --tool racecheck $(BUILD)/tests/cpp/gpu_tests \
-	  --gtest_filter='-Settled.*:*WholeDevice*:*RingsThatWrap*:*RaggedEdges*'
+	  --gtest_filter='-Settled.*:*WholeDevice*'
 
 # clang-tidy reads host code only: version 14 cannot parse sm_90a.
 lint: build

@@ -34,7 +34,8 @@ __device__ void init_barriers(const LinearParams& p, const Block& block) {
 }
 
 // The producer warp's whole job. A cluster barrier counts every warp, so this one passes each that
-// the consumers use.
+// the consumers use, and before it waits for them: compute-sanitizer holds every warp at a barrier
+// until all have begun to wait there.
 template <bool kStreamsX>
 __device__ void produce(const LinearParams& p, const Block& block) {
   const LinearPlan& plan = p.plan;
@@ -44,18 +45,21 @@ __device__ void produce(const LinearParams& p, const Block& block) {
     isa::barrier_cluster_wait();
     isa::barrier_cluster_arrive(isa::sem_relaxed);
   }
+  uint32_t twin = 0;
   if (ptx::elect_one()) {
-    const uint32_t twin = Handover::mark_sm(plan);
-    Producer producer(p, block);
-    producer.fill();
+    twin = Handover::mark_sm(plan);
+    Producer(p, block, 0).fill();
+  }
+  __syncwarp();
+  if (meets) isa::barrier_cluster_wait();
+  if (ptx::elect_one()) {  // the same lane
+    Producer producer(p, block, min(plan.num_stages * plan.teams, block.units.size));
     ptx::wait_for_preceding_kernel();
     const Handover handover(plan, block, twin);
     producer.refill<kStreamsX>([&] { handover.release_if_due(); });
     handover.hold();
   }
   __syncwarp();
-  if (meets) isa::barrier_cluster_wait();
-  // Arriving before the ring's last load would do on the hardware, but hangs compute-sanitizer.
   if (plan.cluster_size > 1 && plan.inbox_reuses) {
     isa::barrier_cluster_arrive(isa::sem_relaxed);
     isa::barrier_cluster_wait();

@@ -34,7 +34,7 @@ bool is_streamable(const Matrix& x) {
 }
 
 Matrix some_rows(Matrix matrix, int64_t first, int64_t most) {
-  matrix.data = static_cast<char*>(matrix.data) + first * matrix.row_stride * size_of(matrix.dtype);
+  matrix.data = matrix.address(first, 0);
   matrix.rows = std::min(most, matrix.rows - first);
   return matrix;
 }

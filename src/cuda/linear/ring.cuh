@@ -82,14 +82,15 @@ __device__ inline void start_streaming_x(const LinearParams& p, const Block& blo
 // what saturates memory only lengthen the queues, which delays x and starves some SMs.
 class Producer {
  public:
-  __device__ Producer(const LinearParams& p, const Block& block)
+  __device__ Producer(const LinearParams& p, const Block& block, int first_unit)
       : p_(p),
         block_(block),
         unit_stride_(int64_t{p.plan.num_tiles} * p.record_bytes),
         unit_bytes_(p.plan.block_tiles * p.record_bytes),
         policy_(ptx::l2_policy(/*read_once=*/gridDim.y == 1)),
-        from_(p.records + block.units.begin * unit_stride_ +
-              int64_t{block.first_tile} * p.record_bytes) {}
+        from_(p.records + (block.units.begin + first_unit) * unit_stride_ +
+              int64_t{block.first_tile} * p.record_bytes),
+        next_unit_(first_unit) {}
 
   // Needs nothing from the preceding kernel, so it usually runs beside it.
   __device__ void fill() {
@@ -155,7 +156,7 @@ class Producer {
   const int unit_bytes_;
   const uint64_t policy_;
   const char* from_;
-  int next_unit_ = 0;
+  int next_unit_;
 };
 
 }  // namespace onchip::cuda
