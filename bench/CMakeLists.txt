@@ -1,2 +1,4 @@
-add_executable(sweep_plans sweep_plans.cpp)
-target_link_libraries(sweep_plans PRIVATE onchip_test_support)
+foreach(name sweep_plans sweep_scores)
+  add_executable(${name} ${name}.cpp)
+  target_link_libraries(${name} PRIVATE onchip_test_support)
+endforeach()

@@ -2,15 +2,12 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <span>
 
 #include "cuda/linear/linear.h"
-#include "support/gpu.h"
+#include "graph_timer.h"
 
 namespace onchip::bench {
-
-using testing::require;
 
 class Layer {
  public:
@@ -63,39 +60,14 @@ struct Call {
   cuda::LinearPlan plan;
 };
 
-// Microseconds for one pass over `calls`: the median of three replays.
+// Microseconds for one pass over `calls`.
 inline double time_us(std::span<const Call> calls, int64_t graph_bytes = 600'000'000) {
-  static cudaStream_t stream = nullptr;
-  static std::array<cudaEvent_t, 4> marks{};
-  if (stream == nullptr) {
-    require(cudaStreamCreate(&stream));
-    for (cudaEvent_t& mark : marks) require(cudaEventCreate(&mark));
-  }
   int64_t pass_bytes = 0;
   for (const Call& call : calls) pass_bytes += call.layer->num_bytes();
   const int64_t num_rounds = std::clamp<int64_t>(graph_bytes / pass_bytes, 8, 128);
-
-  cudaGraph_t graph = nullptr;
-  cudaGraphExec_t runnable = nullptr;
-  require(cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal));
-  for (int64_t round = 0; round < num_rounds; ++round) {
+  return time_us(num_rounds, [&](int64_t round, cudaStream_t stream) {
     for (const Call& call : calls) call.layer->launch(call.plan, round, stream);
-  }
-  require(cudaStreamEndCapture(stream, &graph));
-  require(cudaGraphInstantiate(&runnable, graph));
-  for (cudaEvent_t mark : marks) {
-    require(cudaGraphLaunch(runnable, stream));
-    require(cudaEventRecord(mark, stream));
-  }
-  require(cudaStreamSynchronize(stream));
-  require(cudaGraphExecDestroy(runnable));
-  require(cudaGraphDestroy(graph));
-
-  std::array<float, 3> ms{};
-  for (size_t i = 0; i < ms.size(); ++i)
-    require(cudaEventElapsedTime(&ms[i], marks[i], marks[i + 1]));
-  std::ranges::sort(ms);
-  return 1e3 * ms[1] / static_cast<double>(num_rounds);
+  });
 }
 
 }  // namespace onchip::bench

@@ -6,10 +6,14 @@ add_library(onchip_internal STATIC
   core/plain_weight.cpp
   core/tensor.cpp
   cuda/layout/pack.cpp
+  cuda/layout/row_map.cpp
   cuda/layout/runs.cpp
   cuda/plan/cost_model.cpp
   cuda/plan/linear_plan.cpp
   cuda/plan/planner.cpp
+  cuda/plan/probs_plan.cpp
+  cuda/plan/score_rule.cpp
+  cuda/plan/softmax_plan.cpp
   formats/awq.cpp
   formats/gptq.cpp
   formats/group_tables.cpp
@@ -45,9 +49,14 @@ if(ONCHIP_WITH_CUDA)
     cuda/linear/kernels_bfloat16.cu
     cuda/linear/kernels_float16.cu
     cuda/linear/linear.cpp
+    cuda/probs/kernels_bfloat16.cu
+    cuda/probs/kernels_float16.cu
+    cuda/probs/probs.cpp
     cuda/runtime/device.cpp
     cuda/runtime/launch.cu
-    cuda/runtime/tensor_map.cpp)
+    cuda/runtime/tensor_map.cpp
+    cuda/softmax/kernels.cu
+    cuda/softmax/softmax.cpp)
   target_compile_definitions(onchip_internal PUBLIC ONCHIP_WITH_CUDA)
   # The static runtime looks for the driver only when a GPU is asked for.
   target_link_libraries(onchip_internal PUBLIC CUDA::cudart_static)

@@ -99,7 +99,9 @@ typedef struct onchip_score_options {
   double softcap; /* c gives c * tanh(score / c); 0 for none */
   int64_t window; /* with `causal`, keeps this many keys up to the query's own; 0 for all */
   int32_t causal; /* an onchip_causal */
-  int32_t reserved[5];
+  int32_t reserved[1];
+  void* scratch; /* for key scores on a GPU; aligned to 16 */
+  int64_t scratch_bytes;
 } onchip_score_options;
 
 typedef enum onchip_reduce { ONCHIP_SUM = 1, ONCHIP_MAX = 2 } onchip_reduce;
@@ -172,9 +174,12 @@ ONCHIP_API onchip_status onchip_reference_linear(const onchip_tensor* x, const o
                                                  const onchip_tensor* bias,
                                                  const onchip_tensor* out);
 
-/* These three run on the CPU, on float16, bfloat16 or float32 with any strides. `mask` may be null;
- * it broadcasts to the scores, and keeps what is true or, if it holds floats, is added. A row with
- * nothing kept gives zeros. A float64 `out` selects the slow fp64 reference. */
+/* These three take float16, bfloat16 or float32 with any strides. `mask` may be null; it broadcasts
+ * to the scores, and keeps what is true or, if it holds floats, is added. A row with nothing kept
+ * gives zeros. On the CPU a float64 `out` selects the slow fp64 reference.
+ *
+ * On a GPU they allocate nothing, do not synchronize and can be captured in a graph. There q and k
+ * are 16-bit, with contiguous tokens that are aligned to 16 bytes and have at most 256 elements. */
 
 /* `out` has x's shape and type, and may be x. */
 ONCHIP_API onchip_status onchip_softmax(const onchip_tensor* x, int32_t dim,
@@ -194,6 +199,10 @@ ONCHIP_API onchip_status onchip_attention_key_scores(const onchip_tensor* q, con
                                                      const onchip_tensor* out, int32_t reduce,
                                                      const onchip_score_options* options,
                                                      onchip_stream stream);
+
+/* How much scratch memory that needs on q's device. Calls that may overlap need one each. */
+ONCHIP_API onchip_status onchip_attention_key_scores_scratch(const onchip_tensor* q,
+                                                             int64_t* num_bytes);
 
 #ifdef __cplusplus
 }

@@ -64,8 +64,6 @@ def _linear(device: str, dtype: str) -> Results:
 
 
 def _scores(device: str, dtype: str) -> Results:
-    if device != "cpu":
-        return
     q, k = _samples.activations((2, 1, 4, 150, 64), dtype, device)
     cases = ("softmax", [q]), ("attention_probs", [q, k]), ("attention_key_scores", [q, k])
     for op, arrays in cases:

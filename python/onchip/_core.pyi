@@ -44,6 +44,7 @@ def reference_linear(x: View, w: Plain, bias: View | None, out: View, /) -> None
 def softmax(
     x: View, dim: int, mask: View | None, out: View, options: ScoreOptions, stream: int, /
 ) -> None: ...
+def key_scores_scratch(q: View, /) -> int: ...
 def attention_probs(
     q: View,
     k: View,
@@ -51,6 +52,8 @@ def attention_probs(
     out: View,
     reduce: int,
     options: ScoreOptions,
+    scratch: int,
+    scratch_bytes: int,
     stream: int,
     /,
 ) -> None: ...

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from onchip import _core, _devices, _outputs
-from onchip._arrays import Array, as_integer, dtype_name, view
+from onchip._arrays import CPU, Array, as_integer, dtype_name, view
 
 if TYPE_CHECKING:
     from onchip._core import View
@@ -113,7 +113,17 @@ def run_attention(
     out_view = view(op, "out", result)
     gradient = _outputs.wants_gradient(op, out, q, k, mask)
     stream = _devices.current_stream(q_view[2])
-    _core.attention_probs(q_view, k_view, mask_view, out_view, reduce or 0, options, stream)
+    scratch = 0, 0
+    if q_view[2] != CPU:
+        tokens = _loadable(q), _loadable(k)
+        q_view = q_view if tokens[0] is q else view(op, "q", tokens[0])
+        k_view = k_view if tokens[1] is k else view(op, "k", tokens[1])
+        if reduce:
+            buffer = q.new_empty(_core.key_scores_scratch(q_view) // q.itemsize)
+            scratch = buffer.data_ptr(), buffer.nbytes
+    _core.attention_probs(
+        q_view, k_view, mask_view, out_view, reduce or 0, options, *scratch, stream
+    )
     return _outputs.finish(result, out, gradient, q, k, mask)
 
 
@@ -136,6 +146,16 @@ def reduction(name: Any) -> int:
     if not isinstance(name, str) or name not in _REDUCTIONS:
         raise ValueError(f"attention_key_scores: reduce is {name!r}; pass 'sum' or 'max'")
     return _REDUCTIONS[name]
+
+
+def _loadable(tokens: Array) -> Array:
+    """A GPU's copy engine needs contiguous tokens at multiples of 16 bytes."""
+    if isinstance(tokens, np.ndarray):
+        return tokens
+    batch, head, token, element = tokens.stride()
+    if element == 1 and (batch | head | token) % 8 == 0 and tokens.data_ptr() % 16 == 0:
+        return tokens
+    return tokens.new_empty(tokens.shape).copy_(tokens.detach())
 
 
 def _check_output(op: str, out: Array | None) -> None:

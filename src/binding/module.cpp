@@ -159,7 +159,7 @@ void reference_linear(nb::handle x, const Plain& w, nb::handle bias, nb::handle 
 onchip_score_options score_options(nb::handle fields) {
   const auto [scale, softcap, causal, window] =
       nb::cast<std::tuple<double, double, int32_t, int64_t>>(fields);
-  return {scale, softcap, window, causal, {}};
+  return {scale, softcap, window, causal, {}, nullptr, 0};
 }
 
 void softmax(nb::handle x, int32_t dim, nb::handle mask, nb::handle out, nb::handle fields,
@@ -169,10 +169,18 @@ void softmax(nb::handle x, int32_t dim, nb::handle mask, nb::handle out, nb::han
        address_of(stream));
 }
 
+int64_t key_scores_scratch(nb::handle q) {
+  int64_t num_bytes = 0;
+  call(onchip_attention_key_scores_scratch, View(q).get(), &num_bytes);
+  return num_bytes;
+}
+
 // `reduce` is 0 for the probabilities themselves.
 void attention_probs(nb::handle q, nb::handle k, nb::handle mask, nb::handle out, int32_t reduce,
-                     nb::handle fields, uintptr_t stream) {
-  const onchip_score_options options = score_options(fields);
+                     nb::handle fields, uintptr_t scratch, int64_t scratch_bytes, uintptr_t stream) {
+  onchip_score_options options = score_options(fields);
+  options.scratch = address_of(scratch);
+  options.scratch_bytes = scratch_bytes;
   if (reduce == 0) {
     call(onchip_attention_probs, View(q).get(), View(k).get(), View(mask).get(), View(out).get(),
          &options, address_of(stream));
@@ -201,7 +209,8 @@ NB_MODULE(_core, module) {
   module.def("softmax", softmax, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
              nb::arg());
   module.def("attention_probs", attention_probs, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
-             nb::arg(), nb::arg(), nb::arg());
+             nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
+  module.def("key_scores_scratch", key_scores_scratch);
   module.def("reference_linear", reference_linear, nb::arg(), nb::arg(), nb::arg().none(),
              nb::arg());
 }

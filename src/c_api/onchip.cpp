@@ -212,7 +212,7 @@ onchip_status onchip_attention_probs(const onchip_tensor* q, const onchip_tensor
                                      const onchip_score_options* options, onchip_stream stream) {
   return guarded("attention_probs", {{"q", q}, {"k", k}, {"out", out}, {"options", options}}, [&] {
     return ops::attention_probs(from_c(*q), from_c(*k), c_api::OptionalTensor(mask).get(),
-                                from_c(*out), Reduce::kNone, from_c(*options), stream);
+                                from_c(*out), Reduce::kNone, from_c(*options), {}, stream);
   });
 }
 
@@ -226,7 +226,12 @@ onchip_status onchip_attention_key_scores(const onchip_tensor* q, const onchip_t
       return invalid_value(kOp, ": reduce is ", reduce, "; pass ONCHIP_SUM or ONCHIP_MAX");
     }
     return ops::attention_probs(from_c(*q), from_c(*k), c_api::OptionalTensor(mask).get(),
-                                from_c(*out), static_cast<Reduce>(reduce), from_c(*options),
+                                from_c(*out), static_cast<Reduce>(reduce), from_c(*options), {options->scratch, options->scratch_bytes},
                                 stream);
   });
+}
+
+onchip_status onchip_attention_key_scores_scratch(const onchip_tensor* q, int64_t* num_bytes) {
+  return guarded("attention_key_scores", {{"q", q}, {"num_bytes", num_bytes}},
+                 [&] { return ops::key_scores_scratch_bytes(from_c(*q), *num_bytes); });
 }

@@ -47,13 +47,10 @@ class Backend {
 
   virtual Status linear(const LinearProblem& problem) const = 0;
 
-  virtual Status softmax(const SoftmaxProblem& problem) const {
-    return unsupported("softmax has no kernel for ", problem.x.device, "; move x to the CPU");
-  }
-  virtual Status attention_probs(const AttentionProblem& problem) const {
-    return unsupported("attention probabilities have no kernel for ", problem.q.device,
-                       "; move q and k to the CPU");
-  }
+  virtual Status softmax(const SoftmaxProblem& problem) const = 0;
+  virtual Status attention_probs(const AttentionProblem& problem) const = 0;
+  // For this many queries in all heads.
+  [[nodiscard]] virtual int64_t key_scores_scratch_bytes(int64_t /*num_rows*/) const { return 0; }
 };
 
 }  // namespace onchip

@@ -20,19 +20,40 @@ struct ScoreOptions {
   int64_t window = 0;  // 0 for none
 };
 
-struct KeyRange {
-  int64_t begin;
-  int64_t end;
+template <class Int>
+struct Interval {
+  Int begin;
+  Int end;
 };
 
-// Both ends grow with the query.
+using KeyRange = Interval<int64_t>;
+
+// The keys that `causal` and `window` leave to each query. Int must hold queries + keys.
+template <class Int>
+class Band {
+ public:
+  constexpr Band(const ScoreOptions& options, Int num_queries, Int num_keys)
+      : num_keys_(num_keys), first_end_(num_keys), window_(num_queries + num_keys) {
+    if (options.causal == Causal::kNone) return;
+    first_end_ = options.causal == Causal::kTopLeft ? 1 : num_keys - num_queries + 1;
+    if (options.window != 0) window_ = static_cast<Int>(std::min<int64_t>(options.window, window_));
+  }
+
+  // Both ends grow with the query.
+  [[nodiscard]] constexpr Interval<Int> keys_of(Int query) const {
+    const Int end = std::max<Int>(first_end_ + query, 0);
+    return {std::min(std::max<Int>(end - window_, 0), Int{num_keys_}), std::min(end, Int{num_keys_})};
+  }
+
+ private:
+  Int num_keys_;
+  Int first_end_;
+  Int window_;
+};
+
 inline KeyRange visible_keys(const ScoreOptions& options, int64_t query, int64_t num_queries,
                              int64_t num_keys) {
-  if (options.causal == Causal::kNone) return {0, num_keys};
-  const int64_t shift = options.causal == Causal::kTopLeft ? 0 : num_keys - num_queries;
-  const int64_t end = std::max<int64_t>(query + shift + 1, 0);
-  const int64_t begin = options.window == 0 ? 0 : std::max<int64_t>(end - options.window, 0);
-  return {std::min(begin, num_keys), std::min(end, num_keys)};
+  return Band(options, num_queries, num_keys).keys_of(query);
 }
 
 // What a mask adds to a score. Minus infinity hides it, even if it is NaN.
@@ -65,6 +86,7 @@ struct AttentionProblem {
   Reduce reduce = Reduce::kNone;
   ScoreOptions options;
   Stream stream = nullptr;
+  void* scratch = nullptr;  // as much as the back end asks for
 
   // The matrix of k that a matrix of q meets.
   [[nodiscard]] int64_t key_head(int64_t head) const { return head / (q.shape[1] / k.shape[1]); }

@@ -4,9 +4,11 @@
 #include "cuda/layout/pack.h"
 #include "cuda/layout/runs.h"
 #include "cuda/linear/linear.h"
+#include "cuda/probs/probs.h"
 #include "cuda/runtime/device.h"
 #include "cuda/runtime/error.h"
 #include "cuda/runtime/launch.h"
+#include "cuda/softmax/softmax.h"
 
 namespace onchip::cuda {
 namespace {
@@ -93,6 +95,20 @@ class CudaBackend final : public Backend {
       ONCHIP_TRY(plan_for(problem, gpu.info, plan));
       return launch_linear(problem, plan, gpu.info);
     });
+  }
+
+  Status softmax(const SoftmaxProblem& problem) const override {
+    return on_gpu(problem.x.device,
+                  [&](const Gpu& gpu) { return cuda::softmax(problem, gpu.info); });
+  }
+
+  Status attention_probs(const AttentionProblem& problem) const override {
+    return on_gpu(problem.q.device,
+                  [&](const Gpu& gpu) { return cuda::attention_probs(problem, gpu.info); });
+  }
+
+  [[nodiscard]] int64_t key_scores_scratch_bytes(int64_t num_rows) const override {
+    return cuda::key_scores_scratch_bytes(num_rows);
   }
 };
 

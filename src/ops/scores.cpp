@@ -11,6 +11,8 @@ namespace {
 constexpr std::initializer_list<DType> kMasks = {DType::kBool, DType::kFloat16, DType::kBFloat16,
                                                  DType::kFloat32, DType::kFloat64};
 
+constexpr const char* kKeyScores = "attention_key_scores";
+
 bool selects_reference(const Tensor& out) {
   return out.dtype == DType::kFloat64 && out.device == Device{};
 }
@@ -89,14 +91,28 @@ Tensor along(Tensor tensor, int dim) {
   return tensor.shape.rank == 1 ? with_one_row(tensor) : tensor;
 }
 
-Status check_queries_and_keys(const Argument& q, const Argument& k) {
-  ONCHIP_TRY(check_operand(q, kFloatDTypes, q.tensor.device));
-  ONCHIP_TRY(check_operand(k, {q.tensor.dtype}, q.tensor.device));
-  for (const Argument& each : {q, k}) {
-    if (each.tensor.shape.rank == 4) continue;
-    return invalid_value(each, " has shape ", each.tensor.shape,
-                         "; pass [batch, heads, tokens, dim]");
+Status check_tokens(const Argument& tokens, std::initializer_list<DType> dtypes, Device device) {
+  ONCHIP_TRY(check_operand(tokens, dtypes, device));
+  if (tokens.tensor.shape.rank == 4) return Status::ok();
+  return invalid_value(tokens, " has shape ", tokens.tensor.shape,
+                       "; pass [batch, heads, tokens, dim]");
+}
+
+Status check_scratch(const Tensor& q, Scratch scratch) {
+  constexpr int kAlignment = 16;
+  int64_t needed = 0;
+  ONCHIP_TRY(key_scores_scratch_bytes(q, needed));
+  const auto address = reinterpret_cast<uintptr_t>(scratch.data);
+  if (needed == 0 || (address != 0 && address % kAlignment == 0 && scratch.num_bytes >= needed)) {
+    return Status::ok();
   }
+  return invalid_value(kKeyScores, ": scratch has ", scratch.num_bytes, " bytes at ", scratch.data,
+                       "; pass ", needed, " on ", q.device, ", aligned to ", kAlignment);
+}
+
+Status check_queries_and_keys(const Argument& q, const Argument& k) {
+  ONCHIP_TRY(check_tokens(q, kFloatDTypes, q.tensor.device));
+  ONCHIP_TRY(check_tokens(k, {q.tensor.dtype}, q.tensor.device));
   const Shape& queries = q.tensor.shape;
   const Shape& keys = k.tensor.shape;
   ONCHIP_TRY(check_shape(k, {queries[0], keys[1], keys[2], queries[3]},
@@ -141,10 +157,18 @@ Status softmax(const Tensor& x, int dim, const Tensor* mask, const Tensor& out,
   return Status::ok();
 }
 
+Status key_scores_scratch_bytes(const Tensor& q, int64_t& num_bytes) {
+  ONCHIP_TRY(check_tokens({kKeyScores, "q", q}, kFloatDTypes, q.device));
+  const Backend* backend = nullptr;
+  ONCHIP_TRY(find_backend(q.device, backend));
+  num_bytes = backend->key_scores_scratch_bytes(q.shape[0] * q.shape[1] * q.shape[2]);
+  return Status::ok();
+}
+
 Status attention_probs(const Tensor& q, const Tensor& k, const Tensor* mask, const Tensor& out,
-                       Reduce reduce, const ScoreOptions& options, Stream stream) {
+                       Reduce reduce, const ScoreOptions& options, Scratch scratch, Stream stream) {
   const bool reduces = reduce != Reduce::kNone;
-  const char* op = reduces ? "attention_key_scores" : "attention_probs";
+  const char* op = reduces ? kKeyScores : "attention_probs";
   const Argument queries{op, "q", q};
   const Argument keys{op, "k", k};
   const Argument output{op, "out", out};
@@ -157,12 +181,13 @@ Status attention_probs(const Tensor& q, const Tensor& k, const Tensor* mask, con
               : check_output(output, q.dtype, q.device, scores, "[batch, heads, queries, keys]"));
   ONCHIP_TRY(check_apart(output, queries));
   ONCHIP_TRY(check_apart(output, keys));
-  AttentionProblem problem{q, k, {}, reduces ? with_one_row(out) : out, reduce, options, stream};
+  AttentionProblem problem{q, k, {}, reduces ? with_one_row(out) : out, reduce, options, stream, scratch.data};
   ONCHIP_TRY(broadcast_mask(mask, output, scores, problem.mask));
 
   const Backend* backend = nullptr;
   ONCHIP_TRY(find_backend(q.device, backend));
   if (out.shape.empty()) return Status::ok();
+  if (reduces) ONCHIP_TRY(check_scratch(q, scratch));
   if (!selects_reference(out)) return backend->attention_probs(problem);
   reference::attention_probs(problem);
   return Status::ok();

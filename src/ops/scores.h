@@ -9,8 +9,15 @@ namespace onchip::ops {
 Status softmax(const Tensor& x, int dim, const Tensor* mask, const Tensor& out,
                const ScoreOptions& options, Stream stream);
 
-// Likewise. With `reduce`, `out` is [batch, heads, keys].
+struct Scratch {
+  void* data = nullptr;
+  int64_t num_bytes = 0;
+};
+
+Status key_scores_scratch_bytes(const Tensor& q, int64_t& num_bytes);
+
+// Like softmax. With `reduce`, `out` is [batch, heads, keys] and `scratch` is needed.
 Status attention_probs(const Tensor& q, const Tensor& k, const Tensor* mask, const Tensor& out,
-                       Reduce reduce, const ScoreOptions& options, Stream stream);
+                       Reduce reduce, const ScoreOptions& options, Scratch scratch, Stream stream);
 
 }  // namespace onchip::ops

@@ -11,14 +11,8 @@ import pytest
 import torch
 
 import onchip
+from graphs import capture
 from layers import Layer, assert_close, assert_equal, host
-
-
-def capture(call):
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, stream=torch.cuda.Stream()):
-        result = call()
-    return graph, result
 
 
 @pytest.mark.parametrize("m", [1, 16, 40])

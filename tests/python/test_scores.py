@@ -7,17 +7,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import onchip
-from conftest import Backend
 from layers import assert_close, assert_equal, dtype_name, host
 
 DTYPES = st.sampled_from(["float16", "bfloat16", "float32"])
 CAUSAL = st.sampled_from([False, True, "top_left"])
 MASKS = st.sampled_from([None, "bool", "float16", "float32", "float64"])
+PAST_128_THEN_ALL = [(np.arange(300) >= 128) / 172, np.full(300, 1 / 300)]
 
 
-@pytest.fixture(params=[False, True], ids=["numpy", "torch"])
-def cpu(request):
-    return Backend("cpu", uses_torch=request.param)
+def wide(backend):
+    """The widest type of queries and keys."""
+    return "float32" if backend.device == "cpu" else "bfloat16"
 
 
 def exact_softmax(scores, dim=-1, mask=None, causal=False, window=None):
@@ -32,13 +32,15 @@ def exact_softmax(scores, dim=-1, mask=None, causal=False, window=None):
     return weights / np.maximum(weights.sum(dim, keepdims=True), 1e-300)
 
 
-def random_mask(cpu, kind, shape, seed):
+def random_mask(backend, kind, shape, seed):
     if kind is None:
         return None
+    if kind == "float64" and backend.device != "cpu":
+        kind = "bfloat16"
     random = np.random.default_rng(seed)
     shape = [size if random.random() < 0.7 else 1 for size in shape[random.integers(len(shape)) :]]
     kept = random.random(shape) < 0.7
-    return cpu.array(
+    return backend.array(
         kept if kind == "bool" else np.where(kept, random.normal(size=shape), -np.inf), kind
     )
 
@@ -52,12 +54,12 @@ def random_mask(cpu, kind, shape, seed):
     transposed=st.booleans(),
     seed=st.integers(0, 1000),
 )
-def test_softmax(cpu, shape, dtype, causal, mask, scale, transposed, seed):
-    x = cpu.random(*shape, dtype=dtype, seed=seed)
+def test_softmax(backend, shape, dtype, causal, mask, scale, transposed, seed):
+    x = backend.random(*shape, dtype=dtype, seed=seed)
     x = x.swapaxes(0, -1) if transposed else x
     causal = causal if x.ndim > 1 else False
     dim = -1 if causal else seed % x.ndim
-    options = {"mask": random_mask(cpu, mask, x.shape, seed), "causal": causal}
+    options = {"mask": random_mask(backend, mask, x.shape, seed), "causal": causal}
     exact = exact_softmax(scale * host(x), dim, **options)
     y = onchip.softmax(x, dim, scale=scale, **options)
     assert (type(y), y.dtype) == (type(x), x.dtype)
@@ -83,13 +85,15 @@ def test_softmax(cpu, shape, dtype, causal, mask, scale, transposed, seed):
     seed=st.integers(0, 1000),
 )
 def test_attention(
-    cpu, heads, queries, keys, dim, dtype, causal, mask, window, softcap, scale, seed
+    backend, heads, queries, keys, dim, dtype, causal, mask, window, softcap, scale, seed
 ):
-    q = cpu.random(2, queries, heads[0], dim, dtype=dtype, seed=seed).swapaxes(1, 2)
-    k = cpu.random(2, heads[1], keys, dim, dtype=dtype, seed=seed + 1)
+    if backend.device != "cpu":
+        dtype, dim = dtype.replace("float32", "float16"), max(dim, 8)
+    q = backend.random(2, queries, heads[0], dim, dtype=dtype, seed=seed).swapaxes(1, 2)
+    k = backend.random(2, heads[1], keys, dim, dtype=dtype, seed=seed + 1)
     scores = host(q) @ host(k).repeat(heads[0] // heads[1], 1).swapaxes(2, 3) * (scale or dim**-0.5)
     scores = softcap * np.tanh(scores / softcap) if softcap else scores
-    mask = random_mask(cpu, mask, scores.shape, seed)
+    mask = random_mask(backend, mask, scores.shape, seed)
     options = {"mask": mask, "causal": causal, "window": window if causal else None}
     exact = exact_softmax(scores, **options)
     options |= {"scale": scale, "softcap": softcap}
@@ -104,55 +108,86 @@ def test_attention(
 
 
 @pytest.mark.parametrize("index", [0, 70001, 131071])
-def test_one_finite_entry_among_minus_infinities(index):
-    x = np.full(131072, -np.inf, np.float32)
-    x[index] = 10
+def test_one_finite_entry_among_minus_infinities(backend, index):
+    x = backend.array(np.where(np.arange(131072) == index, 10, -np.inf), "float32")
     assert_equal(onchip.softmax(x), np.arange(131072) == index)
 
 
-def test_odd_widths_leave_no_row_behind():
-    for width in [*range(1, 4101), 50257]:
-        assert (onchip.softmax(np.zeros((3, width), np.float32)) == np.float32(1 / width)).all()
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_odd_widths_leave_no_row_behind(backend, dtype):
+    widths = [*range(1, 4101), 50257]
+    zeros = backend.array(np.zeros(3 * 50257), dtype)
+    expected = backend.array(1 / np.float32(widths), dtype)
+    for width, value in zip(widths, expected, strict=True):
+        assert (onchip.softmax(zeros[: 3 * width].reshape(3, width)) == value).all()
 
 
-def test_a_row_of_millions_sums_to_one():
-    x = np.random.default_rng(0).standard_normal(5_000_000, np.float32)
-    assert abs(onchip.softmax(x).sum(dtype=np.float64) - 1) < 1e-6
+def test_a_row_of_millions_sums_to_one(backend):
+    x = backend.random(5_000_001, dtype="float32")
+    y = onchip.softmax(x)
+    assert abs(host(y).sum() - 1) < 1e-6
+    assert_close(y, exact_softmax(host(x)))
+    assert_equal(onchip.softmax(x, out=x), y)
 
 
-def test_large_scores_keep_their_digits():
-    x = np.random.default_rng(0).standard_normal((4, 300), np.float32) + 30000
+def test_large_scores_keep_their_digits(backend):
+    x = backend.random(4, 300, dtype="float32") + 30000
     assert_close(onchip.softmax(x, scale=0.3), exact_softmax(0.3 * host(x)))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_mask_of_the_lowest_finite_value(dtype):
-    q, k = np.zeros((1, 1, 2, 8), np.float32), np.ones((1, 1, 300, 8), np.float32)
-    mask = np.where(np.arange(300) < [[128], [300]], np.finfo(dtype).min, 0).astype(dtype)
-    expected = [(np.arange(300) >= 128) / 172, np.full(300, 1 / 300)]
-    assert_equal(onchip.attention_probs(q, k, mask=mask), np.float32(expected))
+def test_scores_of_the_lowest_finite_value(backend):
+    lowest = np.finfo(np.float32).min
+    x = backend.array(np.where(np.arange(300) < [[128], [300]], lowest, 0), "float32")
+    assert_equal(onchip.softmax(x), np.float32(PAST_128_THEN_ALL))
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_a_large_mask_costs_the_scores_no_digits(dtype):
-    x = np.random.default_rng(0).standard_normal((4, 8195), np.float32)
-    for mask in np.arange(8195, dtype=dtype) * 0.7071, np.full(8195, -1e9, dtype):
+def test_huge_scores_stay_finite(backend):
+    q = backend.array(np.full((1, 1, 2, 64), 2.0**40), wide(backend))
+    k = backend.array(np.full((1, 1, 8, 64), -3 * 2.0**40), wide(backend))
+    assert_equal(onchip.attention_probs(q, k), 1 / 8)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_mask_of_the_lowest_finite_value(backend, dtype):
+    if dtype == "float64" and backend.device != "cpu":
+        pytest.skip("a GPU takes no float64 mask")
+    q = backend.array(np.zeros((1, 1, 2, 8)), wide(backend))
+    k = backend.array(np.ones((1, 1, 300, 8)), wide(backend))
+    mask = backend.array(np.where(np.arange(300) < [[128], [300]], np.finfo(dtype).min, 0), dtype)
+    expected = backend.array(PAST_128_THEN_ALL, wide(backend))
+    assert_equal(onchip.attention_probs(q, k, mask=mask), expected)
+    zeros = backend.array(np.zeros((2, 300)), "float32")
+    assert_equal(onchip.softmax(zeros, mask=mask), np.float32(PAST_128_THEN_ALL))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_large_mask_costs_the_scores_no_digits(backend, dtype):
+    if dtype == "float64" and backend.device != "cpu":
+        pytest.skip("a GPU takes no float64 mask")
+    x = backend.random(4, 8195, dtype="float32")
+    q, k = backend.random(1, 1, 4, 16), backend.random(1, 1, 8195, 16)
+    for values in np.arange(8195) * 0.7071, np.full(8195, -1e9):
+        mask = backend.array(values, dtype)
         assert_close(onchip.softmax(x, mask=mask), exact_softmax(host(x), mask=mask))
+        exact = exact_softmax(host(q) @ host(k).swapaxes(2, 3) / 4, mask=mask)
+        assert_close(onchip.attention_probs(q, k, mask=mask), exact)
+        assert_close(onchip.attention_key_scores(q, k, mask=mask), exact.sum(2))
 
 
-def test_a_hidden_head_is_zero_and_the_others_unchanged(cpu):
-    q, k = cpu.random(1, 3, 5, 16), cpu.random(1, 3, 40, 16)
+def test_a_hidden_head_is_zero_and_the_others_unchanged(backend):
+    q, k = backend.random(1, 3, 5, 16), backend.random(1, 3, 40, 16)
     kept = np.array([True, False, True])[:, None, None]
-    y = onchip.attention_probs(q, k, mask=cpu.array(kept, "bool"))
+    y = onchip.attention_probs(q, k, mask=backend.array(kept, "bool"))
     assert_equal(y, host(onchip.attention_probs(q, k)) * kept)
 
 
 @pytest.mark.parametrize("softcap", [None, 30.0])
 @pytest.mark.parametrize("hidden_by", ["causal", "bool", "float"])
-def test_a_nan_shows_only_where_it_is_visible(cpu, hidden_by, softcap):
-    q, k = cpu.random(1, 1, 50, 16), cpu.random(1, 1, 50, 16, seed=2)
+def test_a_nan_shows_only_where_it_is_visible(backend, hidden_by, softcap):
+    q, k = backend.random(1, 1, 50, 16), backend.random(1, 1, 50, 16, seed=2)
     kept = np.tri(50, dtype=bool)
-    masks = {"bool": kept, "float": np.where(kept, 0, -np.inf).astype(np.float32)}
+    added = backend.array(np.where(kept, 0, -np.inf), "float32")
+    masks = {"bool": backend.array(kept, "bool"), "float": added}
     options = {"mask": masks.get(hidden_by), "causal": hidden_by == "causal", "softcap": softcap}
     clean = onchip.attention_probs(q, k, **options)
     k[0, 0, 20, 3] = np.nan
@@ -163,15 +198,16 @@ def test_a_nan_shows_only_where_it_is_visible(cpu, hidden_by, softcap):
         assert np.isnan(host(onchip.attention_key_scores(q, k, reduce=reduce, **options))).all()
 
 
-def test_empty_inputs(cpu):
-    assert onchip.softmax(cpu.random(3, 0)).shape == (3, 0)
-    none, some = cpu.random(1, 2, 0, 8), cpu.random(1, 2, 5, 8)
+def test_empty_inputs(backend):
+    assert onchip.softmax(backend.random(3, 0)).shape == (3, 0)
+    none, some = backend.random(1, 2, 0, 8), backend.random(1, 2, 5, 8)
     assert onchip.attention_probs(none, some).shape == (1, 2, 0, 5)
     assert onchip.attention_probs(some, none).shape == (1, 2, 5, 0)
     assert_equal(
-        onchip.attention_key_scores(none, some, out=cpu.poisoned(1, 2, 5, dtype="float32")), 0
+        onchip.attention_key_scores(none, some, out=backend.poisoned(1, 2, 5, dtype="float32")), 0
     )
-    assert_equal(onchip.attention_probs(some[..., :0], some[:, :, :4, :0]), 0.25)
+    if backend.device == "cpu":
+        assert_equal(onchip.attention_probs(some[..., :0], some[:, :, :4, :0]), 0.25)
 
 
 Q = np.ones((1, 4, 3, 8), np.float32)
@@ -222,11 +258,6 @@ def test_a_backward_pass_raises():
     for y in onchip.softmax(x), onchip.attention_probs(x.detach(), x):
         with pytest.raises(RuntimeError, match="no backward pass"):
             y.sum().backward()
-
-
-def test_a_gpu_is_refused_by_name(gpu):
-    with pytest.raises(RuntimeError, match="no kernel for cuda"):
-        onchip.softmax(gpu.random(2, 8))
 
 
 def test_key_scores_do_not_depend_on_the_thread_count():

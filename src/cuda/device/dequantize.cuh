@@ -26,7 +26,6 @@ struct Format<__half> {
   static constexpr uint32_t kLiftHigh = 0x68006800;    // 2^11
   static constexpr uint32_t kMinusEight = 0xa400a400;  // -8 / kGain
   static constexpr float kGain = 0x1p9F;
-  __device__ static Pair round(float low, float high) { return __floats2half2_rn(low, high); }
 };
 
 template <>
@@ -36,7 +35,6 @@ struct Format<__nv_bfloat16> {
   static constexpr uint32_t kLiftHigh = 0x7d007d00;  // 2^123
   static constexpr uint32_t kMinusEight = 0xbe00be00;
   static constexpr float kGain = 0x1p6F;
-  __device__ static Pair round(float low, float high) { return __floats2bfloat162_rn(low, high); }
 };
 
 // Turns the codes of a thread's two rows into (code - zero) / kGain, for one run.

@@ -15,17 +15,16 @@
 
 #include "core/math.h"
 #include "core/packed_weight.h"
+#include "cuda/layout/hardware.h"
 
 namespace onchip::cuda {
 
-inline constexpr int kWarpSize = 32;
 inline constexpr int kTileRows = 16;
 inline constexpr int kStepSlots = 16;
 inline constexpr int kUnitSlots = 128;
 inline constexpr int kUnitSteps = kUnitSlots / kStepSlots;
 inline constexpr int kCodeBytes = kTileRows * kUnitSlots / 2;
 inline constexpr int kRunZeroBytes = kTileRows / 2;
-inline constexpr int kBulkCopyAlignment = 16;
 
 // A lane's words for four steps are adjacent: one 16-byte load.
 constexpr int code_word(int step, int lane) { return step / 4 * 128 + lane * 4 + step % 4; }

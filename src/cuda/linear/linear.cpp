@@ -1,12 +1,11 @@
 #include "cuda/linear/linear.h"
 
 #include <limits>
-#include <map>
-#include <set>
 #include <tuple>
 
 #include "cuda/linear/kernel_table.h"
 #include "cuda/linear/params.h"
+#include "cuda/plan/cache.h"
 #include "cuda/plan/planner.h"
 #include "cuda/runtime/launch.h"
 #include "cuda/runtime/tensor_map.h"
@@ -15,7 +14,6 @@ namespace onchip::cuda {
 namespace {
 
 constexpr int64_t kMaxGridY = 65535;
-constexpr size_t kMaxCachedPlans = 4096;
 // Batch invariance splits k as the planner would for this many tokens.
 constexpr int64_t kInvariantTokens = 16;
 
@@ -69,9 +67,9 @@ LinearParams params_of(const LinearProblem& problem, const LinearPlan& plan) {
           .x = on_device<const uint16_t>(problem.x),
           .bias = on_device<const char>(problem.bias.value_or(Matrix{})),
           .y = on_device<char>(problem.y),
-          .by_team_warps = SmallDivisor(plan.team_warps),
-          .by_cluster_size = SmallDivisor(plan.cluster_size),
-          .by_block_units = SmallDivisor(plan.block_units)};
+          .by_team_warps = Divisor(plan.team_warps),
+          .by_cluster_size = Divisor(plan.cluster_size),
+          .by_block_units = Divisor(plan.block_units)};
 }
 
 Status map_x(const Matrix& x, LinearParams& params) {
@@ -103,21 +101,13 @@ Status find_kernel(const LinearProblem& problem, const LinearPlan& plan, const D
                               .streams_x = plan.x_path == XPath::kStreamed};
   kernel = problem.x.dtype == DType::kFloat16 ? float16_linear_kernel(variant)
                                               : bfloat16_linear_kernel(variant);
-  thread_local std::set<std::pair<int, const void*>> prepared;
-  if (prepared.contains({problem.w.device.index, kernel})) return Status::ok();
-  ONCHIP_TRY(lift_limits(kernel, device));
-  prepared.insert({problem.w.device.index, kernel});
-  return Status::ok();
+  return lift_limits(kernel, Carveout::kShared, device);
 }
 
-std::optional<LinearPlan> cached_plan(const LinearShape& shape, const SplitLimits& limits,
-                                      int index, const DeviceInfo& device) {
-  thread_local std::map<std::tuple<LinearShape, SplitLimits, int>, std::optional<LinearPlan>> plans;
-  if (plans.size() > kMaxCachedPlans) plans.clear();
-  const std::tuple key(shape, limits, index);
-  auto found = plans.find(key);
-  if (found == plans.end()) found = plans.emplace(key, plan_linear(shape, limits, device)).first;
-  return found->second;
+std::optional<LinearPlan> find_plan(const LinearShape& shape, const SplitLimits& limits,
+                                    const DeviceInfo& device) {
+  return cached_plan(std::tuple(shape, limits, device.index),
+                     [&] { return plan_linear(shape, limits, device); });
 }
 
 Status no_plan(const LinearProblem& problem, const DeviceInfo& device) {
@@ -150,18 +140,17 @@ LinearShape shape_of(const LinearProblem& problem) {
 }
 
 Status plan_for(const LinearProblem& problem, const DeviceInfo& device, LinearPlan& plan) {
-  const int index = problem.w.device.index;
   const LinearShape shape = shape_of(problem);
   SplitLimits limits{.num_parts = problem.options.split_k};
   if (problem.options.batch_invariant) {
     LinearShape any_batch = shape;
     any_batch.m = kInvariantTokens;
     any_batch.streamable = !problem.w.packing.mapped;
-    const std::optional<LinearPlan> model = cached_plan(any_batch, limits, index, device);
+    const std::optional<LinearPlan> model = find_plan(any_batch, limits, device);
     if (!model) return no_plan(problem, device);
     limits = {.num_parts = model->num_parts, .cluster_size = model->cluster_size};
   }
-  const std::optional<LinearPlan> found = cached_plan(shape, limits, index, device);
+  const std::optional<LinearPlan> found = find_plan(shape, limits, device);
   if (!found) return no_plan(problem, device);
   plan = *found;
   return Status::ok();

@@ -7,7 +7,7 @@
 
 #include "core/dtype.h"
 #include "cuda/plan/linear_plan.h"
-#include "cuda/plan/small_divisor.h"
+#include "cuda/plan/divisor.h"
 
 namespace onchip::cuda {
 
@@ -66,9 +66,9 @@ struct LinearParams {
   DeviceMatrix<const char> bias;
   DeviceMatrix<char> y;
 
-  SmallDivisor by_team_warps;
-  SmallDivisor by_cluster_size;
-  SmallDivisor by_block_units;
+  Divisor by_team_warps;
+  Divisor by_cluster_size;
+  Divisor by_block_units;
 };
 
 }  // namespace onchip::cuda

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "cuda/device/dequantize.cuh"
+#include "cuda/device/elements.cuh"
 #include "cuda/linear/block.cuh"
 
 namespace onchip::cuda {
@@ -136,9 +137,9 @@ class Reducer {
 
   __device__ void store(float4 sum) const {
     if (p_.y.in_pairs) {
-      auto* pairs = reinterpret_cast<typename F::Pair*>(y_);
-      pairs[0] = F::round(sum.x, sum.z);
-      if (has_second_token_) pairs[p_.y.row_stride >> 1] = F::round(sum.y, sum.w);
+      auto* pairs = reinterpret_cast<uint32_t*>(y_);
+      pairs[0] = round_pair<typename Tile::Element>(sum.x, sum.z);
+      if (has_second_token_) pairs[p_.y.row_stride >> 1] = round_pair<typename Tile::Element>(sum.y, sum.w);
     } else if (p_.y.dtype == DType::kFloat32) {
       store_each<float>(sum);
     } else {

@@ -8,6 +8,7 @@ namespace onchip::cuda {
 inline constexpr int kMaxClusterSize = 16;
 
 struct DeviceInfo {
+  int index = 0;
   int num_sms = 0;
   int block_shared_bytes = 0;  // the most that one block can have
   int sm_shared_bytes = 0;

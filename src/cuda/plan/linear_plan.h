@@ -16,11 +16,7 @@ inline constexpr int kMaxStages = 8;
 inline constexpr int kUnitRowBytes = 2 * kUnitSlots;  // one token's x for one unit
 inline constexpr int kSlotColumnBytes = 2 * kTileTokens;
 
-// The copy engine delivers x in chunks, with a swizzle that repeats every 8 of them.
-inline constexpr int kChunkInputs = 64;
-inline constexpr int kChunkBytes = 2 * kChunkInputs;
 inline constexpr int kUnitChunks = kUnitSlots / kChunkInputs;
-inline constexpr int kSwizzleBytes = 8 * kChunkBytes;
 inline constexpr int kHeaderBytes = kSwizzleBytes;  // holds the barriers
 
 // What one warp multiplies.

@@ -32,6 +32,26 @@ __device__ inline void sync_first(int num_threads) {
   asm volatile("bar.sync 1, %0;" ::"r"(num_threads) : "memory");
 }
 
+// Named barriers for part of a block: `num_threads` counts those that wait and those that signal.
+__device__ inline void await(int name, int num_threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(num_threads) : "memory");
+}
+
+__device__ inline void signal(int name, int num_threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(num_threads) : "memory");
+}
+
+// Moves registers between the block's warpgroups; each of a group's threads ends with kCount.
+template <int kCount>
+__device__ void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+template <int kCount>
+__device__ void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
 // Returns once the kernel ahead in the stream has ended and its writes are visible.
 __device__ inline void wait_for_preceding_kernel() {
   asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -22,6 +22,8 @@ __device__ inline uint32_t in_block(uint32_t address, int rank) {
   return address;
 }
 
+__device__ inline uint4 load_shared(uint32_t address) { return *shared_pointer<uint4>(address); }
+
 __device__ inline void store_shared(uint32_t address, float4 value) {
   asm volatile("st.shared.v4.f32 [%0], {%1, %2, %3, %4};" ::"r"(address), "f"(value.x),
                "f"(value.y), "f"(value.z), "f"(value.w)
@@ -49,6 +51,13 @@ __device__ inline uint4 load_matrices_transposed(uint32_t address) {
                : "=r"(value.x), "=r"(value.y), "=r"(value.z), "=r"(value.w)
                : "r"(address));
   return value;
+}
+
+// The reverse of load_matrices.
+__device__ inline void store_matrices(uint32_t address, uint4 value) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+               "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
+               : "memory");
 }
 
 }  // namespace onchip::cuda::ptx

@@ -37,7 +37,8 @@ Status query(int index, Gpu& gpu) {
   ONCHIP_TRY(status_of(cudaDeviceGetAttribute(&memory_khz, cudaDevAttrMemoryClockRate, index),
                        "query the GPU"));
   gpu.name = properties.name;
-  gpu.info = {.num_sms = properties.multiProcessorCount,
+  gpu.info = {.index = index,
+.num_sms = properties.multiProcessorCount,
               .block_shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin),
               .sm_shared_bytes = static_cast<int>(properties.sharedMemPerMultiprocessor),
               .reserved_shared_bytes = static_cast<int>(properties.reservedSharedMemPerBlock),

@@ -1,6 +1,7 @@
 #include "cuda/runtime/launch.h"
 
 #include <array>
+#include <set>
 
 #include "cuda/runtime/error.h"
 
@@ -33,14 +34,20 @@ cudaLaunchConfig_t config_of(const Launch& launch, Attributes& attributes) {
 
 }  // namespace
 
-Status lift_limits(const void* kernel, const DeviceInfo& device) {
+Status lift_limits(const void* kernel, Carveout carveout, const DeviceInfo& device) {
+  thread_local std::set<std::pair<int, const void*>> lifted;
+  if (lifted.contains({device.index, kernel})) return Status::ok();
   const auto set = [&](cudaFuncAttribute attribute, int value) {
     return status_of(cudaFuncSetAttribute(kernel, attribute, value), "configure a kernel");
   };
   ONCHIP_TRY(set(cudaFuncAttributeMaxDynamicSharedMemorySize, device.block_shared_bytes));
-  // Kernels can share an SM only if they agree on its split between L1 and shared memory.
-  ONCHIP_TRY(set(cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared));
-  return set(cudaFuncAttributeNonPortableClusterSizeAllowed, 1);
+  ONCHIP_TRY(set(cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
+  // Kernels can share an SM only if they agree on its split.
+  if (carveout == Carveout::kShared) {
+    ONCHIP_TRY(set(cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared));
+  }
+  lifted.insert({device.index, kernel});
+  return Status::ok();
 }
 
 Status launch(const Launch& launch, const void* argument) {
@@ -55,7 +62,7 @@ Status launch_fence(cudaStream_t stream) {
 }
 
 Status count_clusters(DeviceInfo& device) {
-  ONCHIP_TRY(lift_limits(empty(), device));
+  ONCHIP_TRY(lift_limits(empty(), Carveout::kShared, device));
   device.max_clusters[1] = device.num_sms;
   for (int size = 2; size <= kMaxClusterSize; ++size) {
     Attributes attributes;

@@ -18,9 +18,12 @@ struct Launch {
   cudaStream_t stream = nullptr;
 };
 
+// How an SM's memory is split while a kernel runs. Loads that bypass shared memory wait in L1.
+enum class Carveout { kShared, kCache };
+
 // Lets `kernel` use all the shared memory and every cluster size. The limits are the same on every
 // call, so threads cannot race on them.
-Status lift_limits(const void* kernel, const DeviceInfo& device);
+Status lift_limits(const void* kernel, Carveout carveout, const DeviceInfo& device);
 
 // The kernel takes one argument.
 Status launch(const Launch& launch, const void* argument);

@@ -8,6 +8,16 @@
 
 namespace onchip::testing {
 
+// Plans for a device this small reach every path on small shapes, which compute-sanitizer can
+// afford.
+inline cuda::DeviceInfo small_gpu() {
+  cuda::DeviceInfo device = gpu_info();
+  device.num_sms = 4;
+  device.bytes_per_us = 1e4;
+  device.max_clusters = {0, 4, 2, 1, 1, 1, 1, 1, 1};
+  return device;
+}
+
 class GpuTest : public ::testing::Test {
   void SetUp() override {
     const cuda::Gpu* gpu = nullptr;

@@ -10,16 +10,6 @@ namespace {
 
 using Plans = GpuTest;
 
-// Plans for a device this small reach every path on small shapes, which compute-sanitizer can
-// afford.
-cuda::DeviceInfo small_gpu() {
-  cuda::DeviceInfo device = gpu_info();
-  device.num_sms = 4;
-  device.bytes_per_us = 1e4;
-  device.max_clusters = {0, 4, 2, 1, 1, 1, 1, 1, 1};
-  return device;
-}
-
 // Plans that differ in these run different code, or different paths through it.
 auto kind_of(const cuda::LinearPlan& plan) {
   return std::tuple(plan.x_path, plan.row_tiles, std::min(plan.cluster_size, 3), plan.teams > 1,

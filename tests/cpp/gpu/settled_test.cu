@@ -40,7 +40,7 @@ class Settled : public GpuTest {
     const LateCopy copy{static_cast<const uint32_t*>(source.packed.data),
                         static_cast<uint32_t*>(w.packed.data), w.packed.num_bytes / 4};
     const auto* writer = reinterpret_cast<const void*>(&copy_late);
-    require(cuda::lift_limits(writer, gpu_info()));
+    require(cuda::lift_limits(writer, cuda::Carveout::kShared, gpu_info()));
     require(cuda::launch({.kernel = writer, .num_threads = 256, .stream = stream}, &copy));
     after_write(w.packed, stream);
     require(cuda::backend().linear(problem));

@@ -4,26 +4,11 @@
 #include <random>
 
 #include "cuda/plan/planner.h"
-#include "cuda/plan/small_divisor.h"
+#include "cuda/plan/divisor.h"
+#include "support/devices.h"
 
 namespace onchip::cuda {
 namespace {
-
-constexpr DeviceInfo kH100{
-    .num_sms = 132,
-    .block_shared_bytes = 227 << 10,
-    .sm_shared_bytes = 228 << 10,
-    .reserved_shared_bytes = 1 << 10,
-    .bytes_per_us = 3.35e6,
-    .max_clusters = {0, 132, 66, 39, 30, 22, 17, 15, 15, 9, 7, 7, 7, 7, 7, 7, 7}};
-
-// The smallest slice of a partitioned H100.
-constexpr DeviceInfo kSlice{.num_sms = 16,
-                            .block_shared_bytes = 227 << 10,
-                            .sm_shared_bytes = 228 << 10,
-                            .reserved_shared_bytes = 1 << 10,
-                            .bytes_per_us = 4e5,
-                            .max_clusters = {0, 16, 8, 5, 4, 3, 2, 2, 2}};
 
 LinearShape shape_of(int64_t m, int64_t k, int64_t n, int run_length = 128,
                      bool streamable = true) {
@@ -113,10 +98,14 @@ TEST(Plans, SplitWhenRowsAloneWouldLeaveWarpsIdle) {
   EXPECT_LE(plan_linear(shape_of(1, 4096, 32768), {}, kH100).value().num_parts, 2);
 }
 
-TEST(SmallDivisor, IsExactInItsRange) {
-  for (int divisor = 1; divisor <= 1 << 9; ++divisor) {
-    for (int value = 0; value < 1 << 11; ++value) {
-      ASSERT_EQ(SmallDivisor(divisor).divide(value), value / divisor);
+TEST(Divisor, IsExactInItsRange) {
+  constexpr int kMost = std::numeric_limits<int>::max();
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 100'000; ++trial) {
+    const int divisor = std::max(static_cast<int>(random() >> (1 + trial % 31)), 1);
+    const int multiple = kMost / divisor * divisor;
+    for (const int value : {0, divisor - 1, divisor, multiple - 1, multiple, kMost}) {
+      ASSERT_EQ(Divisor(divisor).divide(value), value / divisor);
     }
   }
 }

@@ -1,0 +1,84 @@
+// How the rows of a softmax are spread over lanes, warps and the blocks of a cluster.
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <vector>
+
+#include "cuda/layout/hardware.h"
+#include "cuda/plan/device_info.h"
+
+namespace onchip::cuda {
+
+inline constexpr int kMaxSoftmaxWarps = 16;
+
+// What a thread holds of a row: runs of adjacent columns, and single columns from the row's edges,
+// which lie before its first aligned run and after its last.
+struct RowTile {
+  int num_values;  // in runs
+  int num_edges;   // 0 if each run is one column; otherwise a run is 16 bytes
+  bool masked;     // applies a mask and `causal`
+  bool streams;    // serves rows that the members cannot hold at once
+  int registers;
+
+  bool operator==(const RowTile&) const = default;
+
+  [[nodiscard]] constexpr int run_length(int element_bytes) const {
+    return num_edges == 0 ? 1 : kVectorBytes / element_bytes;
+  }
+};
+
+inline constexpr std::array kRowTiles = {
+    RowTile{4, 0, false, false, 40},  RowTile{16, 0, false, false, 40}, RowTile{32, 0, false, false, 64},
+    RowTile{32, 0, false, true, 128},
+    RowTile{8, 1, false, false, 32},  RowTile{16, 2, false, false, 40}, RowTile{24, 4, false, false, 56},
+    RowTile{32, 1, false, false, 64}, RowTile{48, 1, false, false, 80}, RowTile{64, 1, false, false, 96},
+    RowTile{64, 1, false, true, 128},
+    RowTile{4, 0, true, false, 40},   RowTile{16, 0, true, false, 64},  RowTile{16, 0, true, true, 128},
+    RowTile{16, 2, true, false, 64},  RowTile{32, 1, true, false, 96},  RowTile{32, 1, true, true, 128}};
+
+// How the rows of x and y lie in memory.
+enum class RowOrder : int32_t {
+  kAligned,     // contiguous, and made of whole runs
+  kUnaligned,   // contiguous, with the same edges in x and y
+  kStrided,     // any other way
+  kSideBySide,  // a column of adjacent rows is closer together than a row
+};
+
+struct SoftmaxShape {
+  int64_t rows = 0;
+  int cols = 0;
+  int element_bytes = 0;
+  RowOrder order = RowOrder::kAligned;
+  bool masked = false;
+
+  auto operator<=>(const SoftmaxShape&) const = default;
+};
+
+// The threads that share a row are its members. Run i of the row belongs to member i % members.
+struct SoftmaxPlan {
+  RowTile tile{};
+  int lanes = 1;      // of a warp that share a row
+  int lane_step = 1;  // between them
+  int row_warps = 1;  // of a block that share a row: 1 or all
+  int num_warps = 1;
+  int cluster_size = 1;
+  int num_chunks = 1;
+  int64_t num_clusters = 1;
+  int shared_bytes = 0;
+
+  [[nodiscard]] constexpr int num_parts() const { return row_warps * cluster_size; }
+  [[nodiscard]] constexpr int num_members() const { return lanes * num_parts(); }
+  [[nodiscard]] constexpr int cluster_rows() const {
+    return kWarpSize / lanes * (num_warps / row_warps);
+  }
+};
+
+std::vector<SoftmaxPlan> candidate_plans(const SoftmaxShape& shape, const DeviceInfo& device);
+
+double estimate_us(const SoftmaxPlan& plan, const SoftmaxShape& shape, const DeviceInfo& device);
+
+SoftmaxPlan plan_softmax(const SoftmaxShape& shape, const DeviceInfo& device);
+
+}  // namespace onchip::cuda

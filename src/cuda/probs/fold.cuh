@@ -1,0 +1,90 @@
+// Folds probabilities over the queries, in a fixed order: over a thread's rows, its warp's lanes,
+// the items of a head, and last the block's warps.
+#pragma once
+
+#include "cuda/device/score_tile.cuh"
+#include "cuda/probs/block.cuh"
+
+namespace onchip::cuda {
+
+// A thread's tile has kCount keys, and it ends up with an eighth of them.
+template <int kCount>
+class KeyFolder {
+ public:
+  __device__ explicit KeyFolder(const ProbsBlock& block) : p_(block.p), block_(block) {}
+
+  // Overwrites the weights.
+  __device__ void add(float (&weights)[kThreadRows][kCount], const float (&factors)[kThreadRows]) {
+    with_reduction([&](auto combine) {
+      float(&folded)[kCount] = weights[0];
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        folded[i] = combine(weights[0][i] * factors[0], weights[1][i] * factors[1]);
+      }
+      halve<kCount / 2, 16>(folded, combine);
+      halve<kCount / 4, 8>(folded, combine);
+      halve<kKept, 4>(folded, combine);
+      for (int i = 0; i < kKept; ++i) totals_[i] = combine(totals_[i], folded[i]);
+    });
+  }
+
+  // For all consumers together, once a head's items are added.
+  __device__ void store(HeadIndex index) {
+    const TilePlace place{.lane = block_.lane()};
+    for (int i = 0; i < kKept; ++i) {
+      totals_of(block_.warp)[place.key(place.lane / kQuadLanes * kKept + i)] = totals_[i];
+      totals_[i] = 0;
+    }
+    const int num_threads = block_.num_consumer_threads();
+    ptx::sync_first(num_threads);  // every warp's totals are there
+    float* out = static_cast<float*>(p_.out) + index.offset(p_.out_strides);
+    const int first_key = block_.first_key(0);
+    const int num_keys = min(p_.num_keys - first_key, kCount * kQuadLanes);
+#pragma unroll 1
+    for (int key = threadIdx.x; key < num_keys; key += num_threads) {
+      float total = 0;
+      with_reduction([&](auto combine) {
+#pragma unroll 4
+        for (int warp = 0; warp < num_threads / kWarpSize; ++warp) {
+          total = combine(total, totals_of(warp)[key]);
+        }
+      });
+      out[(first_key + key) * p_.out_strides.col] = total;
+    }
+    ptx::sync_first(num_threads);  // and have been read
+  }
+
+ private:
+  static constexpr int kKept = kCount / 8;
+
+  template <class Work>
+  __device__ void with_reduction(Work work) const {
+    if (p_.reduce == Reduce::kSum) {
+      work([](float a, float b) { return a + b; });
+    } else {
+      work([](float a, float b) { return ptx::max_or_nan(a, b); });
+    }
+  }
+
+  // Of two lanes kDistance apart, one takes over the first kHalf keys and the other the next.
+  template <int kHalf, int kDistance, class Combine>
+  __device__ void halve(float (&folded)[kCount], Combine combine) const {
+    const bool upper = (block_.lane() & kDistance) != 0;
+#pragma unroll
+    for (int i = 0; i < kHalf; ++i) {
+      const float low = folded[i];
+      const float high = folded[kHalf + i];
+      folded[i] = combine(upper ? high : low, __shfl_xor_sync(~0U, upper ? low : high, kDistance));
+    }
+  }
+
+  __device__ float* totals_of(int warp) const {
+    return ptx::shared_pointer<float>(block_.span(warp, 0));
+  }
+
+  const ProbsParams& p_;
+  const ProbsBlock& block_;
+  float totals_[kKept] = {};
+};
+
+}  // namespace onchip::cuda

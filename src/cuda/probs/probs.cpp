@@ -1,0 +1,123 @@
+#include "cuda/probs/probs.h"
+
+#include <limits>
+
+#include "cuda/plan/cache.h"
+#include "cuda/probs/params.h"
+#include "cuda/runtime/launch.h"
+#include "cuda/runtime/tensor_map.h"
+
+namespace onchip::cuda {
+namespace {
+
+constexpr int kRun = kBulkCopyAlignment / 2;
+
+// What a tensor map can describe.
+bool is_copyable(const Tensor& tensor) {
+  for (int dim = 0; dim < 3; ++dim) {
+    if (tensor.shape[dim] > 1 && tensor.strides[dim] < 0) return false;
+  }
+  return tensor.shape[3] % kRun == 0 && rows_are_aligned(tensor, kRun);
+}
+
+Status map_rows(const Tensor& tensor, int box_rows, CUtensorMap& map) {
+  const auto dim = [&](int index, int box) {
+    const int64_t size = tensor.shape[index];
+    return MapDim{size, size > 1 ? 2 * tensor.strides[index] : kBulkCopyAlignment, box};
+  };
+  return encode_swizzled(tensor.data, {dim(3, kChunkInputs), dim(2, box_rows), dim(1, 1), dim(0, 1)},
+                         map);
+}
+
+HeadStrides strides_of(const Tensor& tensor) {
+  return {tensor.strides[0], tensor.strides[1], tensor.strides[2], tensor.strides[3]};
+}
+
+Status check_limits(const AttentionProblem& problem) {
+  const char* op = problem.reduce == Reduce::kNone ? "attention_probs" : "attention_key_scores";
+  const Shape& q = problem.q.shape;
+  if (problem.q.dtype == DType::kFloat32) {
+    return invalid_type(op, ": q is float32; on a GPU pass float16 or bfloat16");
+  }
+  if (q[3] == 0 || q[3] % kRun != 0 || q[3] > kMaxHeadDim) {
+    return invalid_value(op, ": q has shape ", q, "; on a GPU pass a dim that is a multiple of ",
+                         kRun, " up to ", kMaxHeadDim, ", padded with zeros if need be");
+  }
+  const int64_t length = std::max(q[2], problem.k.shape[2]);
+  if (length > kMaxScoreLength || q[0] * q[1] > kMaxScoreLength / ceil_div(length, kTileQueries)) {
+    return unsupported(op, ": q has shape ", q, " and k ", problem.k.shape, "; on a GPU pass at most ",
+                       kMaxScoreLength, " tokens, and as many tiles of ", kTileQueries,
+                       " tokens in all heads");
+  }
+  for (const Argument& each : {Argument{op, "q", problem.q}, Argument{op, "k", problem.k}}) {
+    if (each.tensor.shape.empty() || is_copyable(each.tensor)) continue;
+    return unsupported(each, " has a layout that a GPU cannot load; pass contiguous tokens that ",
+                       "are aligned to 16 bytes, with no negative stride");
+  }
+  return check_mask(op, problem.mask);
+}
+
+}  // namespace
+
+int64_t key_scores_scratch_bytes(int64_t num_rows) { return num_rows * int64_t{sizeof(SavedStats)}; }
+
+ProbsShape shape_of(const AttentionProblem& problem) {
+  const Shape& q = problem.q.shape;
+  const ScoreOptions& options = problem.options;
+  return {.pass = problem.reduce == Reduce::kNone ? Pass::kProbs : Pass::kStatsAndFold,
+          .num_heads = static_cast<int>(q[0] * q[1]),
+          .group_heads = static_cast<int>(q[1] / problem.k.shape[1]),
+          .num_queries = static_cast<int>(q[2]),
+          .num_keys = static_cast<int>(problem.k.shape[2]),
+          .head_dim = static_cast<int>(q[3]),
+          .general = problem.mask || options.softcap != 0 || options.scale <= 0,
+          .causal = options.causal != Causal::kNone};
+}
+
+Status launch_plan(const AttentionProblem& problem, const ProbsPlan& plan,
+                   const DeviceInfo& device) {
+  const ProbsShape shape = shape_of(problem);
+  const auto batch_heads = static_cast<int>(problem.q.shape[1]);
+  const bool folds = plan.pass != Pass::kProbs;
+  ProbsParams params{
+      .out_is_aligned = !folds && is_copyable(problem.out),
+      .plan = plan,
+      .rule = score_rule(problem.options, problem.mask, shape.num_queries, shape.num_keys, 2),
+      .batch_heads = batch_heads,
+      .by_batch_heads = Divisor(batch_heads),
+      .by_group_heads = Divisor(shape.group_heads),
+      .num_keys = shape.num_keys,
+      .head_dim = shape.head_dim,
+      .reduce = problem.reduce,
+      .out = problem.out.data,
+      .out_strides = strides_of(problem.out),
+      .mask_strides = problem.mask ? strides_of(*problem.mask) : HeadStrides{},
+      .stats = static_cast<SavedStats*>(problem.scratch)};
+  if (shape.num_queries > 0) ONCHIP_TRY(map_rows(problem.q, kTileQueries, params.q));
+  ONCHIP_TRY(map_rows(problem.k, plan.tile.keys, params.k));
+  if (params.out_is_aligned) ONCHIP_TRY(map_rows(problem.out, kWarpQueries, params.out_map));
+
+  const void* kernel = problem.q.dtype == DType::kFloat16 ? float16_probs_kernel(plan.tile, folds)
+                                                          : bfloat16_probs_kernel(plan.tile, folds);
+  ONCHIP_TRY(lift_limits(kernel, Carveout::kShared, device));
+  return launch({.kernel = kernel,
+                 .grid = dim3(plan.schedule.num_clusters * plan.schedule.num_ranks),
+                 .num_threads = (plan.schedule.teams + 1) * kGroupWarps * kWarpSize,
+                 .cluster_size = plan.cluster_size,
+                 .shared_bytes = plan.shared_bytes,
+                 .overlap = true,
+                 .stream = static_cast<cudaStream_t>(problem.stream)},
+                &params);
+}
+
+Status attention_probs(const AttentionProblem& problem, const DeviceInfo& device) {
+  ONCHIP_TRY(check_limits(problem));
+  const ProbsShape shape = shape_of(problem);
+  for (const ProbsPlan& plan :
+       cached_plan(std::pair(shape, device.index), [&] { return plan_probs(shape, device); })) {
+    ONCHIP_TRY(launch_plan(problem, plan, device));
+  }
+  return Status::ok();
+}
+
+}  // namespace onchip::cuda

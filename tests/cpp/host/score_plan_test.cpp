@@ -1,0 +1,118 @@
+// Plans for softmax and probabilities cover their problem exactly once, within the device's limits.
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <map>
+#include <random>
+
+#include "cuda/layout/row_map.h"
+#include "cuda/plan/probs_plan.h"
+#include "cuda/plan/softmax_plan.h"
+#include "support/devices.h"
+
+namespace onchip::cuda {
+namespace {
+
+// From 1 to `most`, with every order of magnitude as likely.
+int any_size(std::mt19937& random, double most) {
+  return static_cast<int>(std::pow(most, std::uniform_real_distribution<>()(random)));
+}
+
+TEST(SoftmaxPlans, HoldEveryColumnOfEveryRow) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 3000; ++trial) {
+    const DeviceInfo& device = trial % 4 == 0 ? kSlice : kH100;
+    const SoftmaxShape shape{.rows = any_size(random, 1e7),
+                             .cols = any_size(random, 1e9),
+                             .element_bytes = random() % 2 == 0 ? 2 : 4,
+                             .order = static_cast<RowOrder>(random() % 4),
+                             .masked = random() % 2 == 0};
+    const std::vector plans = candidate_plans(shape, device);
+    ASSERT_FALSE(plans.empty()) << shape.cols;
+    for (const SoftmaxPlan& plan : plans) {
+      const int run = plan.tile.run_length(shape.element_bytes);
+      const int64_t chunk = int64_t{plan.num_members()} * plan.tile.num_values;
+      ASSERT_GE(chunk * plan.num_chunks, shape.cols / run * run);
+      ASSERT_TRUE(plan.num_chunks == 1 || plan.tile.streams);
+      if (shape.order == RowOrder::kUnaligned) {
+        ASSERT_GE(plan.num_members() * plan.tile.num_edges, 2 * (run - 1));
+      }
+      ASSERT_EQ(plan.num_clusters, ceil_div(shape.rows, plan.cluster_rows()));
+      ASSERT_LE(plan.num_warps * kWarpSize * plan.tile.registers, 1 << 16);
+      ASSERT_LE(plan.shared_bytes, device.block_shared_bytes);
+      ASSERT_GT(device.max_clusters[plan.cluster_size], 0);
+    }
+  }
+}
+
+TEST(SoftmaxPlans, ReadARowOnceWhileAClusterCanHoldIt) {
+  for (const int cols : {8, 4096, 128256, 262144}) {
+    for (const int rows : {1, 64, 4096}) {
+      EXPECT_EQ(plan_softmax({.rows = rows, .cols = cols, .element_bytes = 2}, kH100).num_chunks, 1);
+    }
+  }
+}
+
+TEST(RowMap, VisitsEveryRowOnce) {
+  const Tensor y = host_tensor(nullptr, DType::kFloat32, {3, 1, 4, 5, 7});
+  Tensor mask = y;
+  mask.strides = {35, 0, 0, 7, 1};
+  const RowMap map({.x = y, .mask = mask, .y = y, .options = {.causal = Causal::kTopLeft}});
+  ASSERT_EQ(map.num_rows(), 60);
+  for (int64_t row = 0; row < 60; ++row) {
+    EXPECT_EQ(map.place_of(row), (RowPlace{7 * row, 7 * row, row / 20 * 35 + row % 5 * 7, row % 5}));
+  }
+}
+
+// Walks the schedule as the kernel does.
+void expect_covers(const ProbsPlan& plan, const ProbsShape& shape, const Band<int>& band) {
+  const ScoreSchedule& schedule = plan.schedule;
+  std::map<std::array<int, 3>, int> visits;
+  for (int block = 0; block < schedule.num_clusters * schedule.num_ranks; ++block) {
+    const int rank = block % schedule.num_ranks;
+    ScoreRounds rounds(schedule, band, block / schedule.num_ranks, rank);
+    while (rounds.next()) {
+      const Interval<int> steps = rounds.steps();
+      for (int team = 0; team < schedule.teams; ++team) {
+        const ScoreItem item = rounds.item_of(team);
+        if (!item.exists) continue;
+        ASSERT_EQ(item.head / shape.group_heads, rounds.first_head() / shape.group_heads);
+        for (int step = 0; step < schedule.steps_before(rank, schedule.key_tiles); ++step) {
+          const int first_key = schedule.first_key(rank, step);
+          ++visits[{item.head, item.first_query, first_key}];
+          if (!item.sees(first_key, plan.tile.keys)) continue;
+          ASSERT_TRUE(step >= steps.begin && step < steps.end && rounds.needs_queries(item, steps));
+        }
+      }
+    }
+  }
+  ASSERT_EQ(visits.size(), size_t{1} * shape.num_heads * schedule.query_tiles * schedule.key_tiles);
+  for (const auto& [tile, count] : visits) ASSERT_EQ(count, 1);
+}
+
+TEST(ProbsPlans, VisitEveryTileOnceAndLoadWhatIsVisible) {
+  std::mt19937 random(1);
+  for (int trial = 0; trial < 300; ++trial) {
+    const DeviceInfo& device = trial % 4 == 0 ? kSlice : kH100;
+    const int group_heads = any_size(random, 4);
+    const ProbsShape shape{.pass = static_cast<Pass>(random() % 4),
+                           .num_heads = group_heads * any_size(random, 6),
+                           .group_heads = group_heads,
+                           .num_queries = any_size(random, 1500),
+                           .num_keys = any_size(random, 6000),
+                           .head_dim = 8 * any_size(random, 33),
+                           .general = random() % 2 == 0};
+    const ScoreOptions options{.causal = static_cast<Causal>(random() % 3),
+                               .window = random() % 2 == 0 ? 0 : any_size(random, 1000)};
+    for (const ProbsPlan& plan : candidate_plans(shape, device)) {
+      ASSERT_LE(plan.shared_bytes, device.block_shared_bytes);
+      ASSERT_GT(device.max_clusters[plan.cluster_size], 0);
+      if (random() % 8 != 0) continue;
+      expect_covers(plan, shape, Band(options, shape.num_queries, shape.num_keys));
+    }
+    for (const ProbsPlan& plan : plan_probs(shape, device)) ASSERT_GT(plan.shared_bytes, 0);
+  }
+}
+
+}  // namespace
+}  // namespace onchip::cuda
