@@ -61,7 +61,7 @@ auto fields_of(const cuda::SoftmaxPlan& plan) {
 }
 
 auto fields_of(const cuda::ProbsPlan& plan) {
-  return std::array{plan.tile.keys,  plan.schedule.teams, plan.schedule.num_ranks,
+  return std::array{plan.kernel.keys, int{plan.kernel.streams},  plan.schedule.teams, plan.schedule.num_ranks,
                     plan.schedule.num_clusters, plan.num_stages, plan.num_spans, int{plan.takes_turns}};
 }
 

@@ -1,7 +1,7 @@
 # address, dtype, device (-1 for the CPU), shape, strides in elements
 View = tuple[int, int, int, tuple[int, ...], tuple[int, ...]]
 # scale, softcap, causal, window
-ScoreOptions = tuple[float, float, int, int]
+ScoreOptions = tuple[float, float, int, int, bool]
 
 version: str
 
@@ -44,6 +44,7 @@ def reference_linear(x: View, w: Plain, bias: View | None, out: View, /) -> None
 def softmax(
     x: View, dim: int, mask: View | None, out: View, options: ScoreOptions, stream: int, /
 ) -> None: ...
+def score_visits(device: int, heads: int, tokens: int, dim: int, /) -> int: ...
 def key_scores_scratch(q: View, /) -> int: ...
 def attention_probs(
     q: View,

@@ -67,10 +67,13 @@ def activations(shape: tuple[int, ...], dtype: str, device: str) -> Array:
     return torch.from_numpy(values).to(device, getattr(torch, dtype))
 
 
+def to_float64(array: Array) -> npt.NDArray[np.float64]:
+    return np.asarray(array.cpu().double() if is_tensor(array) else array, np.float64)
+
+
 def relative_error(got: Array, exact: npt.NDArray[Any]) -> float:
     """NaN if `got` holds one, so that `error <= bound` fails."""
-    values = got.double().cpu().numpy() if is_tensor(got) else got.astype(np.float64)
-    return float(np.linalg.norm(values - exact) / np.linalg.norm(exact))
+    return float(np.linalg.norm(to_float64(got) - exact) / np.linalg.norm(exact))
 
 
 def tolerance(result: Array, exact: Array | None = None) -> float:

@@ -77,13 +77,19 @@ def attention_key_scores(
 
 
 def run_softmax(
-    x: Array, dim: int, scale: float, mask: Array | None, causal: bool | str, out: Array | None
+    x: Array,
+    dim: int,
+    scale: float,
+    mask: Array | None,
+    causal: bool | str,
+    out: Array | None,
+    overlap: bool = True,
 ) -> Array:
-    """A float64 `out` selects the reference."""
+    """A float64 `out` selects the reference. Only benchmarks turn `overlap` off."""
     op = "softmax"
     x_view = view(op, "x", x)
     mask_view = None if mask is None else view(op, "mask", mask)
-    options = _options(op, scale, causal, None, None)
+    options = _options(op, scale, causal, None, None, overlap)
     result = _outputs.new_like(x, x_view[3] or (1,)) if out is None else out
     out_view = view(op, "out", result)
     gradient = _outputs.wants_gradient(op, out, x, mask)
@@ -102,13 +108,14 @@ def run_attention(
     window: int | None,
     softcap: float | None,
     out: Array | None,
+    overlap: bool = True,
 ) -> Array:
-    """A float64 `out` selects the reference."""
+    """`out` and `overlap` are those of `run_softmax`."""
     op, q_view, k_view, shape = attention_operands(q, k, reduce)
     mask_view = None if mask is None else view(op, "mask", mask)
     if scale is None:
         scale = max(q.shape[3], 1) ** -0.5
-    options = _options(op, scale, causal, window, softcap)
+    options = _options(op, scale, causal, window, softcap, overlap)
     result = _outputs.new_like(q, shape, float32=bool(reduce)) if out is None else out
     out_view = view(op, "out", result)
     gradient = _outputs.wants_gradient(op, out, q, k, mask)
@@ -165,8 +172,8 @@ def _check_output(op: str, out: Array | None) -> None:
 
 
 def _options(
-    op: str, scale: Any, causal: Any, window: Any, softcap: Any
-) -> tuple[float, float, int, int]:
+    op: str, scale: Any, causal: Any, window: Any, softcap: Any, overlap: bool
+) -> tuple[float, float, int, int, bool]:
     """The fields of onchip_score_options."""
     if not isinstance(causal, int | str | np.bool_) or causal not in (False, True, "top_left"):
         raise ValueError(f"{op}: causal is {causal!r}; pass False, True or 'top_left'")
@@ -181,4 +188,4 @@ def _options(
         if value == 0:
             raise ValueError(f"{op}: {name} is 0; pass a positive number, or None")
     alignment = 2 if causal == "top_left" else int(causal)
-    return float(scale), float(softcap or 0), alignment, window or 0
+    return float(scale), float(softcap or 0), alignment, window or 0, overlap

@@ -14,6 +14,11 @@
 
 #include "onchip/onchip.h"
 
+#ifdef ONCHIP_WITH_CUDA
+#include "cuda/plan/probs_plan.h"
+#include "cuda/runtime/device.h"
+#endif
+
 namespace nb = nanobind;
 
 namespace {
@@ -155,11 +160,11 @@ void reference_linear(nb::handle x, const Plain& w, nb::handle bias, nb::handle 
   call(onchip_reference_linear, View(x).get(), w.handle.get(), View(bias).get(), View(out).get());
 }
 
-// (scale, softcap, causal, window)
+// (scale, softcap, causal, window, overlap)
 onchip_score_options score_options(nb::handle fields) {
-  const auto [scale, softcap, causal, window] =
-      nb::cast<std::tuple<double, double, int32_t, int64_t>>(fields);
-  return {scale, softcap, window, causal, {}, nullptr, 0};
+  const auto [scale, softcap, causal, window, overlap] =
+      nb::cast<std::tuple<double, double, int32_t, int64_t, bool>>(fields);
+  return {scale, softcap, window, causal, overlap ? 0 : 1, nullptr, 0};
 }
 
 void softmax(nb::handle x, int32_t dim, nb::handle mask, nb::handle out, nb::handle fields,
@@ -168,6 +173,20 @@ void softmax(nb::handle x, int32_t dim, nb::handle mask, nb::handle out, nb::han
   call(onchip_softmax, View(x).get(), dim, View(mask).get(), View(out).get(), &options,
        address_of(stream));
 }
+
+#ifdef ONCHIP_WITH_CUDA
+// For `bench sram`, and not in the C API: how often the GPU's plan computes a score.
+int score_visits(int device, int heads, int tokens, int dim) {
+  namespace cuda = onchip::cuda;
+  const cuda::Gpu* gpu = nullptr;
+  if (const onchip::Status status = cuda::find_gpu(device, gpu); !status.is_ok()) {
+    throw std::runtime_error(status.message());
+  }
+  const cuda::ProbsShape shape{
+      .num_heads = heads, .num_queries = tokens, .num_keys = tokens, .head_dim = dim};
+  return cuda::plan_probs(shape, gpu->info).front().kernel.num_sweeps();
+}
+#endif
 
 int64_t key_scores_scratch(nb::handle q) {
   int64_t num_bytes = 0;
@@ -211,6 +230,9 @@ NB_MODULE(_core, module) {
   module.def("attention_probs", attention_probs, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
              nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
   module.def("key_scores_scratch", key_scores_scratch);
+#ifdef ONCHIP_WITH_CUDA
+  module.def("score_visits", score_visits);
+#endif
   module.def("reference_linear", reference_linear, nb::arg(), nb::arg(), nb::arg().none(),
              nb::arg());
 }

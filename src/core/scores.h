@@ -18,6 +18,7 @@ struct ScoreOptions {
   double softcap = 0;  // 0 for none
   Causal causal = Causal::kNone;
   int64_t window = 0;  // 0 for none
+  bool overlap = true;  // may start while the kernel ahead of it runs
 };
 
 template <class Int>
@@ -33,7 +34,7 @@ template <class Int>
 class Band {
  public:
   constexpr Band(const ScoreOptions& options, Int num_queries, Int num_keys)
-      : num_keys_(num_keys), first_end_(num_keys), window_(num_queries + num_keys) {
+      : num_queries_(num_queries), num_keys_(num_keys), first_end_(num_keys), window_(num_queries + num_keys) {
     if (options.causal == Causal::kNone) return;
     first_end_ = options.causal == Causal::kTopLeft ? 1 : num_keys - num_queries + 1;
     if (options.window != 0) window_ = static_cast<Int>(std::min<int64_t>(options.window, window_));
@@ -45,7 +46,28 @@ class Band {
     return {std::min(std::max<Int>(end - window_, 0), Int{num_keys_}), std::min(end, Int{num_keys_})};
   }
 
+  // What any of the queries sees. Those past the last see nothing, and one comes before it.
+  [[nodiscard]] constexpr Interval<Int> keys_of(Interval<Int> queries) const {
+    return {keys_of(queries.begin).begin, keys_of(std::min(queries.end, Int{num_queries_}) - 1).end};
+  }
+
+  // False only if none of the queries sees any of the keys.
+  [[nodiscard]] constexpr bool touches(Interval<Int> queries, Interval<Int> keys) const {
+    return (queries.begin < num_queries_) && (first_end_ + queries.end - 1 > keys.begin) &&
+           (first_end_ + queries.begin - window_ < keys.end);
+  }
+
+  // Whether they all exist, and every query sees every key.
+  [[nodiscard]] constexpr bool covers(Interval<Int> queries, Interval<Int> keys) const {
+    return (queries.end <= num_queries_) && (keys.end <= num_keys_) &&
+           (first_end_ + queries.begin >= keys.end) &&
+           (first_end_ + queries.end - 1 - window_ <= keys.begin);
+  }
+
+  [[nodiscard]] constexpr Int num_queries() const { return num_queries_; }
+
  private:
+  Int num_queries_;
   Int num_keys_;
   Int first_end_;
   Int window_;

@@ -40,14 +40,17 @@ def test_bench_writes_figures_and_a_plot(backend, options, tmp_path):
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize("suite", ["softmax", "probs"])
-def test_score_suites_write_figures_and_a_plot(suite, tmp_path):
+@pytest.mark.parametrize("options", [["softmax"], ["probs"], ["probs", "--causal"], ["sram"]])
+def test_score_suites_write_figures_and_a_plot(backend, options, tmp_path):
     data, picture = tmp_path / "figures.json", tmp_path / "plot.png"
-    assert (
-        main(["bench", suite, "--shape", "3x70", "--json", str(data), "--plot", str(picture)]) == 0
-    )
+    common = ["--device", backend.device, "--shape", "3x700"]
+    assert main(["bench", *options, *common, "--json", str(data), "--plot", str(picture)]) == 0
     (row,) = json.loads(data.read_text())["rows"]
-    assert row["speedup"] == row["peers_us"]["torch"] / row["us"]
+    if options == ["sram"]:
+        assert row["fused_mb"] == 2 * 3 * 700 * (700 + 2 * 128) / 1e6
+        assert row["dedicated_mb"] == 2 * 3 * 700 * (3 * 700 + 2 * 128) / 1e6
+    else:
+        assert row["speedup"] == row["peers_us"]["torch"] / row["us"]
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 

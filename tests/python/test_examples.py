@@ -40,6 +40,16 @@ def test_python_example(checkpoint, child_environment):
     assert_prints(command, expected, child_environment)
 
 
+def test_attention_map_example(backend, child_environment, tmp_path):
+    picture = tmp_path / "map.png"
+    command = [sys.executable, ROOT / "examples/attention_map.py", "a $_$ b c d b", picture]
+    output = subprocess.check_output(
+        [*command, "--device", backend.device], env=child_environment, text=True
+    )
+    assert output == "the last word attends most to 'c'\n"
+    assert picture.read_bytes().startswith(b"\x89PNG")
+
+
 @pytest.fixture(scope="module")
 def c_example(build_dir, tmp_path_factory):
     """Built against the installed CMake package."""

@@ -11,10 +11,9 @@ from rich.console import Console
 
 import onchip
 from onchip import _core, _devices
-from onchip.bench import linear, probs, shapes, softmax, splitk
+from onchip.bench import linear, probs, shapes, softmax, splitk, sram
 
-_SUITES = {"linear": linear, "splitk": splitk, "softmax": softmax, "probs": probs}
-_CPU_ONLY = (softmax, probs)
+_SUITES = {"linear": linear, "splitk": splitk, "softmax": softmax, "probs": probs, "sram": sram}
 
 
 def add_suites(parser: argparse.ArgumentParser) -> None:
@@ -22,20 +21,20 @@ def add_suites(parser: argparse.ArgumentParser) -> None:
     for name, suite in _SUITES.items():
         command = suites.add_parser(name, help=suite.__doc__, description=suite.__doc__)
         add = command.add_argument
-        add("--device", help="cpu, cuda or cuda:N (default: the GPU if it can run the suite)")
+        add("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
         add("--shape", type=shapes.parse, nargs="+", action="extend", metavar="KxN")
         add("--dtype", choices=["float16", "bfloat16", "float32"], default="float16")
         add("--json", type=Path, metavar="FILE", help="write the figures there too")
         add("--plot", type=Path, metavar="FILE", help="draw them there (needs matplotlib)")
         if suite in (linear, splitk):
             add("--m", type=shapes.positive, nargs="+", action="extend", help="numbers of tokens")
-            suite.add_arguments(command)
+        suite.add_arguments(command)
 
 
 def run(console: Console, args: argparse.Namespace) -> None:
     suite = _SUITES[args.suite]
     _check_outputs(args)
-    index = _devices.resolve(args.device or ("cpu" if suite in _CPU_ONLY else _devices.best()))
+    index = _devices.resolve(args.device or _devices.best())
     device = _devices.name_of(index)
     hardware = _core.device_name(index)
     console.print(f"onchip {onchip.__version__} on {device} ({hardware}), {args.dtype}")

@@ -19,6 +19,28 @@ def table(title: str, headers: Iterable[str], lines: Iterable[Iterable[object]])
     return result
 
 
+def table_of(
+    columns: dict[str, str], rows: list[Row], title: str = "microseconds per call"
+) -> Table:
+    """`columns` maps keys to headers. Those that no row has are left out."""
+    keys = [key for key in columns if any(key in row for row in rows)]
+    return table(
+        title, [columns[key] for key in keys], ([row.get(key) for key in keys] for row in rows)
+    )
+
+
+def plot_times(axes: Any, names: list[str], rows: list[Row]) -> None:
+    """onchip, its peers and the limit, side by side."""
+    places = range(len(rows))
+    axes.plot(places, [row.get("limit_us") for row in rows], "k_", markersize=20, label="limit")
+    axes.plot(places, [row["us"] for row in rows], "o", label="onchip")
+    for peer in rows[0]["peers_us"]:
+        axes.plot(places, [row["peers_us"][peer] for row in rows], "x", label=peer)
+    axes.set_xticks(places, names, rotation=45, ha="right")
+    axes.set(yscale="log", ylabel="microseconds per call")
+    axes.legend()
+
+
 def panels(rows: list[Row]) -> tuple[Any, Iterator[tuple[Any, list[Row]]]]:
     """A matplotlib figure, and for each M its axes and rows."""
     from matplotlib.figure import Figure

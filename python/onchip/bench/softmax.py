@@ -1,4 +1,4 @@
-"""Softmax along the rows of a matrix (--shape ROWSxCOLUMNS), beside PyTorch's and a plain copy."""
+"""Softmax along the rows of a matrix (--shape ROWSxCOLUMNS). The limit is a plain copy."""
 
 from __future__ import annotations
 
@@ -6,25 +6,23 @@ import argparse
 
 from rich.console import Console
 
-import onchip
-from onchip import _devices
 from onchip.bench import scores
 from onchip.bench.report import Row
 
-_SHAPES = [(1024, 1024), (4096, 4096), (65536, 77), (16, 128256)]
-_KERNELS: dict[str, scores.Kernel] = {
-    "onchip": onchip.softmax,
-    "torch": lambda x, out: _devices.import_torch().softmax(x, -1, out=out),
-    "copy": lambda x, out: out.copy_(x),
-}
+_CPU_SHAPES = [(1024, 1024), (4096, 4096), (65536, 77), (16, 128256)]
+_GPU_SHAPES = [*_CPU_SHAPES, (8192, 8192), (16384, 16384), (4096, 32768), (1024, 131072)]
 
+add_arguments = scores.add_arguments
 plot = scores.plot
 
 
 def measure(console: Console, args: argparse.Namespace, device: str) -> list[Row]:
-    rows = []
-    for shape in args.shape or _SHAPES:
-        x = scores.inputs(shape, args, device)
-        name = f"{shape[0]}x{shape[1]}"
-        rows.append(scores.row(name, [x], onchip.reference.softmax(x), _KERNELS, device))
-    return scores.show(console, "rows x columns", rows)
+    def row(rows: int, cols: int) -> Row:
+        x = scores.inputs((rows, cols), args.dtype, device)
+        case, ours = scores.softmax_case(x, args.causal, device)
+        plain = scores.with_causal(lambda x: x, x, args.causal)
+        times = case.row(ours, lambda x, out: out.copy_(x), plain, args.compile)
+        return {"shape": f"{rows}x{cols}", **times}
+
+    shapes = args.shape or (_CPU_SHAPES if device == "cpu" else _GPU_SHAPES)
+    return scores.show(console, "rows x columns", [row(*shape) for shape in shapes])

@@ -29,13 +29,14 @@ struct RowLanes {
 
   __device__ int num_rows() const { return kWarpSize >> log2_of(size); }
 
-  template <class Combine>
-  __device__ float reduce(float value, Combine combine) const {
+  // Of each of `values`, which go side by side so that their shuffles overlap.
+  template <int kCount, class Combine>
+  __device__ void reduce(float (&values)[kCount], Combine combine) const {
 #pragma unroll
     for (int distance = 1; distance < kWarpSize; distance *= 2) {
-      if (distance < size) value = combine(value, __shfl_xor_sync(~0U, value, distance * step));
+      if (distance >= size) break;
+      for (float& value : values) value = combine(value, __shfl_xor_sync(~0U, value, distance * step));
     }
-    return value;
   }
 };
 
@@ -56,44 +57,75 @@ struct RowStats {
   float sum = 0;
   float bias = kBiased ? -FLT_MAX : 0;
 
-  // Replaces scores, which are relative to `bias`, by their weights. None exceeds `peak`.
-  template <int kCount>
-  __device__ static RowStats exponentiate(float (&scores)[kCount], float peak, float bias,
-                                          float rate) {
-    float sums[2] = {};
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      // One fused multiply-add would do, but it rounds rate * peak, which fails for huge scores.
-      scores[i] = ptx::exp2((scores[i] - peak) * rate);
-      sums[i % 2] += scores[i];
-    }
-    return {peak, sums[0] + sums[1], kBiased ? bias : 0};
-  }
-
   // Turns weights against this into probabilities. A row with nothing kept gives zeros.
   __device__ float reciprocal() const { return sum == 0 ? 0 : ptx::reciprocal(sum); }
+
+  __device__ float log2_sum() const { return sum == 0 ? 0 : __log2f(sum); }
 
   // Turns this part's weights into weights against `whole`.
   __device__ float factor_in(const RowStats& whole, float rate) const {
     return ptx::exp2((peak_over(whole.bias) - whole.peak) * rate);
   }
 
-  __device__ void merge(const RowStats& other, float rate) {
+  // Takes the weights against the larger of the two peaks from now on.
+  __device__ void raise_to(const RowStats& other, float rate) {
     RowStats both;
     if constexpr (kBiased) both.bias = fmaxf(bias, other.bias);
     both.peak = fmaxf(peak_over(both.bias), other.peak_over(both.bias));
-    both.sum = sum * factor_in(both, rate) + other.sum * other.factor_in(both, rate);
+    both.sum = sum * factor_in(both, rate);
     *this = both;
   }
 
-  // Every lane gets the same bits.
-  __device__ void merge_across(const RowLanes& lanes, float rate) {
+  __device__ void merge(const RowStats& other, float rate) {
+    raise_to(other, rate);
+    sum += other.sum * other.factor_in(*this, rate);
+  }
+
+  // Gives every lane the largest peaks, and leaves the sums alone.
+  template <int kRows>
+  __device__ static void share_peaks(RowStats (&rows)[kRows], const RowLanes& lanes) {
     const auto larger = [](float a, float b) { return fmaxf(a, b); };
-    RowStats all;
-    if constexpr (kBiased) all.bias = lanes.reduce(bias, larger);
-    all.peak = lanes.reduce(peak_over(all.bias), larger);
-    all.sum = lanes.reduce(sum * factor_in(all, rate), __fadd_rn);
-    *this = all;
+    float biases[kRows];
+    float peaks[kRows];
+    for (int r = 0; r < kRows; ++r) biases[r] = rows[r].bias;
+    if constexpr (kBiased) lanes.reduce(biases, larger);
+    for (int r = 0; r < kRows; ++r) peaks[r] = rows[r].peak_over(biases[r]);
+    lanes.reduce(peaks, larger);
+    for (int r = 0; r < kRows; ++r) rows[r] = {peaks[r], rows[r].sum, biases[r]};
+  }
+
+  // For lanes that share their peaks.
+  template <int kRows>
+  __device__ static void share_sums(RowStats (&rows)[kRows], const RowLanes& lanes) {
+    float sums[kRows];
+    for (int r = 0; r < kRows; ++r) sums[r] = rows[r].sum;
+    lanes.reduce(sums, __fadd_rn);
+    for (int r = 0; r < kRows; ++r) rows[r].sum = sums[r];
+  }
+
+  // Merges kParts parts of each row from each lane. Every lane gets the same bits.
+  template <int kRows, int kParts>
+  __device__ static void merge_across(const RowStats (&parts)[kParts][kRows],
+                                      RowStats (&rows)[kRows], const RowLanes& lanes, float rate) {
+    for (int r = 0; r < kRows; ++r) {
+      RowStats top = parts[0][r];
+      for (int i = 1; kBiased && i < kParts; ++i) top.bias = fmaxf(top.bias, parts[i][r].bias);
+      top.peak = parts[0][r].peak_over(top.bias);
+      for (int i = 1; i < kParts; ++i) top.peak = fmaxf(top.peak, parts[i][r].peak_over(top.bias));
+      rows[r] = {top.peak, 0, top.bias};
+    }
+    share_peaks(rows, lanes);
+    for (int r = 0; r < kRows; ++r) {
+      for (const auto& part : parts) rows[r].sum += part[r].sum * part[r].factor_in(rows[r], rate);
+    }
+    share_sums(rows, lanes);
+  }
+
+  template <int kRows>
+  __device__ static void merge_across(RowStats (&rows)[kRows], const RowLanes& lanes, float rate) {
+    RowStats parts[1][kRows];
+    for (int r = 0; r < kRows; ++r) parts[0][r] = rows[r];
+    merge_across(parts, rows, lanes, rate);
   }
 
  private:

@@ -5,6 +5,7 @@
 #include "cuda/device/masking.cuh"
 #include "cuda/device/row_stats.cuh"
 #include "cuda/plan/score_schedule.h"
+#include "cuda/ptx/control.cuh"
 #include "cuda/ptx/wgmma.cuh"
 
 namespace onchip::cuda {
@@ -12,93 +13,141 @@ namespace onchip::cuda {
 inline constexpr int kQuadLanes = 4;
 inline constexpr int kThreadRows = 2;
 
-// A tile's place in one head's scores.
+// A warp's place in one head's scores.
 struct TilePlace {
-  int first_query;  // of this warp
+  int first_query;
   int first_key;
-  int num_queries;  // of the head
-  int lane;
 
-  __device__ int query(int r) const { return first_query + lane / kQuadLanes + 8 * r; }
-  __device__ int key(int i) const { return first_key + lane % kQuadLanes * 2 + i / 2 * 8 + i % 2; }
+  __device__ static int lane() { return threadIdx.x % kWarpSize; }
+  __device__ static RowLanes quad() { return {kQuadLanes, 1, lane()}; }
+
+  __device__ int query(int r) const { return first_query + lane() / kQuadLanes + 8 * r; }
+  __device__ int key(int i) const { return first_key + lane() % kQuadLanes * 2 + i / 2 * 8 + i % 2; }
 
   __device__ Interval<int> visible_keys(const Band<int>& band, int r) const {
-    return query(r) < num_queries ? band.keys_of(query(r)) : Interval{0, 0};
+    return query(r) < band.num_queries() ? band.keys_of(query(r)) : Interval{0, 0};
   }
 };
 
-template <class Element, ScoreTileKind kKind>
-struct ScoreTile {
-  static constexpr int kCount = kKind.keys / kQuadLanes;
+// A general tile applies any rule. Others need a gain of 1, no softcap and no mask.
+template <class Element, int kKeys, bool kGeneral>
+class ScoreTile {
+ public:
+  static constexpr int kCount = kKeys / kQuadLanes;
+  using Stats = RowStats<kGeneral>;
+  using Rows = Stats[kThreadRows];
 
   float values[kThreadRows][kCount];
-  float biases[kThreadRows];  // what the values are relative to
 
   // q and k are stacks of swizzled chunks. The product runs until finish_product.
   __device__ void start_product(uint32_t q, uint32_t k, int head_dim) {
-    constexpr int kStepBytes = 32;
-    int input = 0;
+    start_chunk<false>(q, k);
 #pragma unroll 1
-    do {
-      ptx::wgmma_fence(values);
-#pragma unroll
-      for (int offset = 0; offset < kChunkBytes; offset += kStepBytes) {
-#pragma unroll
-        for (int key = 0; key < kKind.keys; key += ptx::kWgmmaColumns) {
-          ptx::wgmma<Element>(values[0] + key / kQuadLanes, values[1] + key / kQuadLanes,
-                              ptx::swizzled_operand(q, offset),
-                              ptx::swizzled_operand(k, key * kChunkBytes + offset),
-                              offset > 0 ? 1 : input);
-        }
-      }
-      q += kTileQueries * kChunkBytes;
-      k += kKind.keys * kChunkBytes;
-      ptx::wgmma_commit();
-    } while ((input += kChunkInputs) < head_dim);
-  }
-
-  __device__ void finish_product() { ptx::wgmma_wait(values); }
-
-  // For a rule with a gain of 1, no softcap and no mask. Most tiles have nothing to hide.
-  __device__ void apply_band(const Band<int>& band, const TilePlace& place) {
-    const int last_query = place.first_query + kWarpQueries - 1;
-    biases[0] = biases[1] = 0;
-    if (last_query < place.num_queries && band.keys_of(last_query).begin <= place.first_key &&
-        band.keys_of(place.first_query).end >= place.first_key + kKind.keys) {
-      return;
-    }
-#pragma unroll
-    for (int r = 0; r < kThreadRows; ++r) {
-      hide_outside(values[r], place.visible_keys(band, r), [&](int i) { return place.key(i); });
+    for (int input = kChunkInputs; input < head_dim; input += kChunkInputs) {
+      start_chunk<true>(q + 2 * input * kTileQueries, k + 2 * input * kKeys);
     }
   }
 
-  // What any other rule adds to the scores. It can be read while the product runs.
-  struct Added {
-    float values[kThreadRows][kCount];
-
-    __device__ void load(const ScoreRule& rule, int64_t head_offset, int64_t row_stride,
-                         const TilePlace& place) {
-      const auto key = [&](int i) { return place.key(i); };
+  // Reads the mask while the product runs. `mask_row(query)` is where a row of it starts.
+  template <class MaskRow>
+  __device__ void finish_product(const ScoreRule& rule, const TilePlace& place, MaskRow mask_row) {
+    const auto key = [&](int i) { return place.key(i); };
+    const bool is_whole = rule.band.covers({place.first_query, place.first_query + kWarpQueries},
+                                           {place.first_key, place.first_key + kKeys});
+    float added[kThreadRows][kCount];
+    if constexpr (kGeneral) {
 #pragma unroll
       for (int r = 0; r < kThreadRows; ++r) {
-        const Interval<int> visible = place.visible_keys(rule.band, r);
-        load_mask<2>(values[r], rule.mask, head_offset + place.query(r) * row_stride, visible, key);
-        hide_outside(values[r], visible, key);
+        load_mask<2>(added[r], rule.mask, mask_row(place.query(r)),
+                     place.visible_keys(rule.band, r), key);
       }
     }
-  };
-
-  __device__ void apply_rule(const ScoreRule& rule, const Added& added) {
+    ptx::wgmma_wait(values);
+    if (!is_whole) {
 #pragma unroll
-    for (int r = 0; r < kThreadRows; ++r) {
-      if (rule.inner != 0) {
-#pragma unroll
-        for (float& value : values[r]) value = tanhf(rule.inner * value);
+      for (int r = 0; r < kThreadRows; ++r) {
+        hide_outside(kGeneral ? added[r] : values[r], place.visible_keys(rule.band, r), key);
       }
-      biases[r] = add_mask(values[r], added.values[r], rule.gain);
+    }
+    if constexpr (kGeneral) {
+      if (rule.inner != 0) for_each([&](int, float& score) { score = tanhf(rule.inner * score); });
+#pragma unroll
+      for (int r = 0; r < kThreadRows; ++r) biases_[r] = add_mask(values[r], added[r], rule.gain);
     }
   }
+
+  // Stats with no sum yet, whose peaks cover this thread's scores.
+  __device__ void find_peaks(Rows& rows) const {
+#pragma unroll
+    for (int r = 0; r < kThreadRows; ++r) rows[r] = {peak_of(values[r]), 0, biases_[r]};
+  }
+
+  // Replaces the scores by their weights against `rows`, and adds those to the rows' sums.
+  __device__ void weigh(Rows& rows, float rate) {
+    exponentiate(rows, {0, 0}, rate);
+    float sums[kThreadRows][2] = {};
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      for (int r = 0; r < kThreadRows; ++r) sums[r][i % 2] += values[r][i];
+    }
+    for (int r = 0; r < kThreadRows; ++r) rows[r].sum += sums[r][0] + sums[r][1];
+  }
+
+  // Replaces the scores by their probabilities in the whole `rows`.
+  __device__ void normalize(const Rows& rows, float rate) {
+    exponentiate(rows, {rows[0].log2_sum(), rows[1].log2_sum()}, rate);
+  }
+
+ private:
+  // Up to here, rounding rate * peak costs no more than the scores' own rounding.
+  static constexpr float kMaxFusedExponent = 256;
+
+  template <bool kAdds>
+  __device__ void start_chunk(uint32_t q, uint32_t k) {
+    constexpr int kStepBytes = 32;
+    ptx::wgmma_fence();
+    start_step<kAdds>(q, k, 0);
+#pragma unroll
+    for (int offset = kStepBytes; offset < kChunkBytes; offset += kStepBytes) {
+      start_step<true>(q, k, offset);
+    }
+    ptx::wgmma_commit();
+  }
+
+  template <bool kAdds>
+  __device__ void start_step(uint32_t q, uint32_t k, int offset) {
+#pragma unroll
+    for (int key = 0; key < kKeys; key += ptx::kWgmmaColumns) {
+      ptx::wgmma<Element, kAdds>(values[0] + key / kQuadLanes, values[1] + key / kQuadLanes,
+                                 ptx::swizzled_operand(q, offset),
+                                 ptx::swizzled_operand(k, key * kChunkBytes + offset));
+    }
+  }
+
+  template <class Work>
+  __device__ void for_each(Work work) {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      for (int r = 0; r < kThreadRows; ++r) work(r, values[r][i]);
+    }
+  }
+
+  // One fused multiply-add for each exponent, where the peaks allow it.
+  __device__ void exponentiate(const Rows& rows, const float (&less)[kThreadRows], float rate) {
+    float peaks[kThreadRows];
+    for (int r = 0; r < kThreadRows; ++r) peaks[r] = rows[r].peak + (rows[r].bias - biases_[r]);
+    // It runs once at most; an `if` would become predicated instructions, which always issue.
+#pragma unroll 1
+    while (__any_sync(~0U, fmaxf(fabsf(peaks[0]), fabsf(peaks[1])) * rate > kMaxFusedExponent)) {
+      for_each([&](int r, float& score) { score -= peaks[r]; });
+      peaks[0] = peaks[1] = 0;
+      ptx::compute_now(peaks[0], peaks[1]);
+    }
+    const float offsets[] = {fmaf(peaks[0], rate, less[0]), fmaf(peaks[1], rate, less[1])};
+    for_each([&](int r, float& score) { score = ptx::exp2(fmaf(score, rate, -offsets[r])); });
+  }
+
+  float biases_[kThreadRows] = {};  // what the values are relative to
 };
 
 }  // namespace onchip::cuda

@@ -10,8 +10,9 @@
 
 namespace onchip::cuda {
 
-// A thread has kRows rows.
-template <bool kBiased, int kRows>
+// A thread has kRows rows, and serves up to kBatch ranks or parts at once. With a kBatch of 1 it
+// serves any number, one after the other.
+template <bool kBiased, int kRows, int kBatch>
 class StatsInbox {
  public:
   using Stats = RowStats<kBiased>;
@@ -30,27 +31,30 @@ class StatsInbox {
   __device__ void broadcast(const Stats (&stats)[kRows], int part, Barrier full,
                             int cluster_size) const {
     const Message message = pack(stats);
-#pragma unroll 1
-    for (int rank = lanes_.member; rank < cluster_size; rank += lanes_.size) {
+    for_each_share(cluster_size, [&](int rank, int) {
       auto* to = ptx::shared_pointer<uint32_t>(ptx::in_block(first_ + part * part_bytes(), rank));
       uint64_t* barrier = Barrier{ptx::in_block(full.address, rank)}.word();
       for (int i = 0; i < kNumStores; ++i) {
         isa::st_async(to + i * kStoreWords, message.words[i], barrier);
       }
-    }
+    });
   }
 
   __device__ void merge_into(Stats (&stats)[kRows], float rate) const {
-    for (Stats& row : stats) row = {};
-#pragma unroll 1
-    for (int part = lanes_.member; part < num_parts_; part += lanes_.size) {
+    Stats parts[kBatch][kRows];
+    for_each_share(num_parts_, [&](int part, int slot) {
       const Message message = *ptx::shared_pointer<Message>(first_ + part * part_bytes());
       for (int r = 0; r < kRows; ++r) {
         const auto word = [&](int i) { return __uint_as_float(message.at(r * kRowWords + i)); };
-        stats[r].merge({word(0), word(1), kBiased ? word(2) : 0}, rate);
+        const Stats found{word(0), word(1), kBiased ? word(2) : 0};
+        if constexpr (kBatch == 1) {
+          parts[0][r].merge(found, rate);
+        } else {
+          parts[slot][r] = found;
+        }
       }
-    }
-    for (Stats& row : stats) row.merge_across(lanes_, rate);
+    });
+    Stats::merge_across(parts, stats, lanes_, rate);
   }
 
  private:
@@ -73,6 +77,21 @@ class StatsInbox {
       message.words[i / kStoreWords][i % kStoreWords] = __float_as_uint(fields[i % kRowWords]);
     }
     return message;
+  }
+
+  // A row's lanes deal out the indices below `count`.
+  template <class Work>
+  __device__ void for_each_share(int count, Work work) const {
+    if constexpr (kBatch == 1) {
+#pragma unroll 1
+      for (int index = lanes_.member; index < count; index += lanes_.size) work(index, 0);
+    } else {
+#pragma unroll
+      for (int slot = 0; slot < kBatch; ++slot) {
+        const int index = lanes_.member + slot * lanes_.size;
+        if (index < count) work(index, slot);
+      }
+    }
   }
 
   __device__ int part_bytes() const { return lanes_.num_rows() * kMessageBytes; }

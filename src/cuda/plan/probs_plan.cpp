@@ -3,6 +3,7 @@
 #include <cmath>
 #include <utility>
 
+#include "core/math.h"
 #include "cuda/plan/score_rule.h"
 
 namespace onchip::cuda {
@@ -14,14 +15,12 @@ bool folds(Pass pass) { return pass == Pass::kStatsAndFold || pass == Pass::kFol
 ScoreSchedule schedule_of(const ProbsShape& shape, int tile_keys, int teams, int num_ranks) {
   const int query_tiles = std::max(ceil_div(shape.num_queries, kTileQueries), 1);
   const int job_items = query_tiles * (folds(shape.pass) ? 1 : shape.group_heads);
-  return {.num_queries = shape.num_queries,
-          .tile_keys = tile_keys,
+  return {.tile_keys = tile_keys,
           .query_tiles = query_tiles,
           .key_tiles = ceil_div(shape.num_keys, tile_keys),
           .job_items = job_items,
           .teams = teams,
           .num_ranks = num_ranks,
-          .revisits = shape.pass == Pass::kProbs,
 .by_tile_keys = Divisor(tile_keys), .by_query_tiles = Divisor(query_tiles), .by_job_items = Divisor(job_items), .by_ranks = Divisor(num_ranks),
           .grain = folds(shape.pass) ? query_tiles : 1};
 }
@@ -38,17 +37,17 @@ bool lay_out(ProbsPlan& plan, const ProbsShape& shape, int most_bytes) {
   const ScoreSchedule& schedule = plan.schedule;
   const int num_warps = schedule.teams * kGroupWarps;
   const int row_bytes = 2 * round_up(shape.head_dim, kChunkInputs);
-  plan.stage_bytes = plan.tile.keys * row_bytes;
+  plan.stage_bytes = plan.kernel.keys * row_bytes;
   plan.query_bytes = kTileQueries * row_bytes;
   plan.inbox_bytes = plan.cluster_size > 1
-                         ? plan.cluster_size * kWarpQueries * stats_bytes(plan.tile.general)
+                         ? plan.cluster_size * kWarpQueries * stats_bytes(plan.kernel.general)
                          : 0;
   const int queries_bytes = schedule.teams * plan.query_bytes;
-  const int spans_bytes = num_warps * plan.num_spans * kSpanBytes;
+  const int spans_bytes = shape.pass == Pass::kStats ? 0 : num_warps * plan.num_spans * kSpanBytes;
   const int rest = kSwizzleBytes + queries_bytes + spans_bytes + num_warps * 2 * plan.inbox_bytes;
   const int most_jobs = ceil_div(schedule.first_item(1) - schedule.grain, schedule.job_items) + 1;
   plan.num_stages = std::min({(most_bytes - rest) / plan.stage_bytes, kMaxKeyStages,
-                              schedule.streams() ? kMaxKeyStages : most_jobs});
+                              plan.kernel.streams ? kMaxKeyStages : most_jobs});
   plan.queries_offset = kSwizzleBytes + plan.num_stages * plan.stage_bytes;
   plan.spans_offset = plan.queries_offset + queries_bytes;
   plan.inboxes_offset = plan.spans_offset + spans_bytes;
@@ -80,21 +79,20 @@ void add_plans(ProbsPlan plan, const ProbsShape& shape, const DeviceInfo& device
 
 std::vector<ProbsPlan> candidate_plans(const ProbsShape& shape, const DeviceInfo& device) {
   std::vector<ProbsPlan> plans;
-  for (const ScoreTileKind& tile : kScoreTileKinds) {
-    if (tile.general != shape.general) continue;
-    const int key_tiles = ceil_div(shape.num_keys, tile.keys);
+  for (const ProbsKernel& kernel : kProbsKernels) {
+    if (kernel.pass != shape.pass || kernel.general != shape.general) continue;
+    const int key_tiles = ceil_div(shape.num_keys, kernel.keys);
     const int most_ranks =
         shape.pass == Pass::kFold ? key_tiles : std::min(key_tiles, kMaxClusterSize);
-    for (int ranks = folds(shape.pass) ? key_tiles : 1; ranks <= most_ranks; ++ranks) {
+    for (int ranks = kernel.streams ? 1 : key_tiles; ranks <= most_ranks; ++ranks) {
       const int cluster_size = shape.pass == Pass::kFold ? 1 : ranks;
       if (device.max_clusters[cluster_size] == 0) continue;
       // Fewer ranks would take no more steps.
       if (ranks > 1 && ceil_div(key_tiles, ranks - 1) == ceil_div(key_tiles, ranks)) continue;
-      for (int teams = 1; teams <= kMaxTeams; ++teams) {
-        add_plans({.pass = shape.pass,
-                   .tile = tile,
-                   .schedule = schedule_of(shape, tile.keys, teams, ranks),
-                   .cluster_size = cluster_size},
+      for (int teams = 1; teams <= kernel.max_teams; ++teams) {
+        add_plans({.kernel = kernel,
+                   .schedule = schedule_of(shape, kernel.keys, teams, ranks),
+                   .cluster_size = cluster_size, .takes_turns = teams > 1},
                   shape, device, plans);
       }
     }
@@ -105,11 +103,11 @@ std::vector<ProbsPlan> candidate_plans(const ProbsShape& shape, const DeviceInfo
 double estimate_us(const ProbsPlan& plan, const ProbsShape& shape, const DeviceInfo& device) {
   const ScoreSchedule& s = plan.schedule;
   const int steps = ceil_div(s.key_tiles, s.num_ranks);
-  const int visits = s.revisits ? 2 * steps - 1 : steps;
+  const int visits = plan.kernel.num_sweeps() * steps;
   const double waves = std::ceil(1. * s.num_clusters * s.num_ranks / plan.cluster_size /
                                  device.max_clusters[plan.cluster_size]);
   const int items = s.first_item(1);
-  const double tile = plan.tile.keys / 256. * (shape.general ? 2 : 1);
+  const double tile = plan.kernel.keys / 256. * (shape.general ? 2 : 1);
   const double latency = visits * (tile * 1.4 + .1) + steps * tile * .3 + (plan.cluster_size > 1) * .5;
   return 2 + waves * (1 + std::max(ceil_div(items, s.teams) * latency, items * visits * tile * .75));
 }
@@ -118,6 +116,7 @@ std::vector<ProbsPlan> plan_probs(const ProbsShape& shape, const DeviceInfo& dev
   const auto best_of = [&](std::initializer_list<Pass> passes) {
     std::pair<double, std::vector<ProbsPlan>> route;
     for (const Pass pass : passes) {
+      if (pass == Pass::kStats && shape.num_queries == 0) continue;
       ProbsShape part = shape;
       part.pass = pass;
       std::pair<double, ProbsPlan> best{INFINITY, {}};

@@ -13,19 +13,44 @@
 namespace onchip::cuda {
 
 inline constexpr int kMaxHeadDim = 256;
-inline constexpr int kMaxTeams = 3;
+inline constexpr int kMaxTeams = 4;
 inline constexpr int kMaxKeyStages = 4;
 
 // What a warp stores at once.
 inline constexpr int kSpanKeys = 128;
 inline constexpr int kSpanBytes = 2 * kWarpQueries * kSpanKeys;
 
-// A general tile is narrow, to leave registers for the mask.
-inline constexpr std::array kScoreTileKinds = {
-    ScoreTileKind{256, false}, ScoreTileKind{128, false}, ScoreTileKind{128, true}};
-
 // What one launch does. Key scores take one if the cluster holds the keys, else the last two.
 enum class Pass : int32_t { kProbs, kStatsAndFold, kStats, kFold };
+
+struct ProbsKernel {
+  Pass pass;
+  int keys;      // of a tile
+  bool streams;  // the keys, where otherwise each rank keeps its one tile
+  bool general;  // applies a mask, a softcap or a scale that is not positive
+  int max_teams;  // that the registers allow
+
+  bool operator==(const ProbsKernel&) const = default;
+
+  [[nodiscard]] constexpr int num_sweeps() const { return streams && pass == Pass::kProbs ? 2 : 1; }
+};
+
+inline constexpr std::array kProbsKernels = {
+    ProbsKernel{Pass::kProbs, 256, false, false, 3},
+    ProbsKernel{Pass::kProbs, 128, false, false, 4},
+    ProbsKernel{Pass::kProbs, 128, false, true, 3},
+    ProbsKernel{Pass::kProbs, 256, true, false, 3},
+    ProbsKernel{Pass::kProbs, 128, true, false, 4},
+    ProbsKernel{Pass::kProbs, 128, true, true, 3},
+    ProbsKernel{Pass::kStatsAndFold, 256, false, false, 3},
+    ProbsKernel{Pass::kStatsAndFold, 128, false, false, 3},
+    ProbsKernel{Pass::kStatsAndFold, 128, false, true, 3},
+    ProbsKernel{Pass::kStats, 256, true, false, 3},
+    ProbsKernel{Pass::kStats, 128, true, false, 4},
+    ProbsKernel{Pass::kStats, 128, true, true, 3},
+    ProbsKernel{Pass::kFold, 256, false, false, 3},
+    ProbsKernel{Pass::kFold, 128, false, false, 3},
+    ProbsKernel{Pass::kFold, 128, false, true, 3}};
 
 struct ProbsShape {
   Pass pass = Pass::kProbs;
@@ -41,8 +66,7 @@ struct ProbsShape {
 };
 
 struct ProbsPlan {
-  Pass pass = Pass::kProbs;
-  ScoreTileKind tile{};
+  ProbsKernel kernel{};
   ScoreSchedule schedule;
   int cluster_size = 1;  // the ranks, unless they share nothing
   int num_stages = 1;

@@ -37,12 +37,24 @@ struct ProbsBlock {
         cluster(p.plan.schedule.by_ranks.divide(gridDim.x - 1 - blockIdx.x)),
         rank(blockIdx.x - (p.plan.schedule.num_clusters - 1 - cluster) * p.plan.schedule.num_ranks) {}
 
-  __device__ static int lane() { return threadIdx.x % kWarpSize; }
   __device__ int team() const { return warp / unsigned{kGroupWarps}; }
   __device__ int num_consumer_threads() const { return p.plan.schedule.teams * kTeamThreads; }
 
-  __device__ ScoreRounds rounds() const { return {p.plan.schedule, p.rule.band, cluster, rank}; }
+  __device__ ScoreRounds rounds(bool streams) const { return {p.plan.schedule, streams, cluster}; }
   __device__ int first_key(int step) const { return p.plan.schedule.first_key(rank, step); }
+
+  __device__ Interval<int> steps_of(const ScoreRounds& rounds) const {
+    return p.plan.schedule.steps_of(rounds.items(), p.rule.band, rank);
+  }
+
+  __device__ bool sees(const ScoreItem& item, int step) const {
+    const int first = first_key(step);
+    return p.rule.band.touches(item.queries(), {first, first + p.plan.schedule.tile_keys});
+  }
+
+  __device__ SavedStats* saved_stats(int head, int query) const {
+    return p.stats + int64_t{head} * p.rule.band.num_queries() + query;
+  }
 
   // The warp's first, within a tile.
   __device__ int first_query() const { return warp % unsigned{kGroupWarps} * kWarpQueries; }
@@ -90,7 +102,7 @@ struct ProbsBlock {
   }
 
  private:
-  static_assert(kMaxKeyStages <= kGroupWarps && kMaxTeams < kGroupWarps);
+  static_assert(kMaxKeyStages <= kGroupWarps && kMaxTeams <= kGroupWarps);
   static constexpr int kNumReady = kMaxKeyStages + kGroupWarps;
 
   __device__ Barrier barrier(int index) const { return {shared + 8 * index}; }

@@ -1,4 +1,4 @@
-// Folds probabilities over the queries, in a fixed order: over a thread's rows, its warp's lanes,
+// Folds probabilities over the queries, in a fixed order: over a thread's rows, its warp's lanes and
 // the items of a head, and last the block's warps.
 #pragma once
 
@@ -7,10 +7,11 @@
 
 namespace onchip::cuda {
 
-// A thread's tile has kCount keys, and it ends up with an eighth of them.
-template <int kCount>
+template <ProbsKernel kKernel>
 class KeyFolder {
  public:
+  static constexpr int kCount = kKernel.keys / kQuadLanes;
+
   __device__ explicit KeyFolder(const ProbsBlock& block) : p_(block.p), block_(block) {}
 
   // Overwrites the weights.
@@ -21,20 +22,21 @@ class KeyFolder {
       for (int i = 0; i < kCount; ++i) {
         folded[i] = combine(weights[0][i] * factors[0], weights[1][i] * factors[1]);
       }
-      halve<kCount / 2, 16>(folded, combine);
-      halve<kCount / 4, 8>(folded, combine);
-      halve<kKept, 4>(folded, combine);
-      for (int i = 0; i < kKept; ++i) totals_[i] = combine(totals_[i], folded[i]);
+      if constexpr (!kFoldsLanesLast) fold_lanes(folded, combine);
+#pragma unroll
+      for (int i = 0; i < kNumTotals; ++i) totals_[i] = combine(totals_[i], folded[i]);
     });
   }
 
   // For all consumers together, once a head's items are added.
   __device__ void store(HeadIndex index) {
-    const TilePlace place{.lane = block_.lane()};
+    if constexpr (kFoldsLanesLast) with_reduction([&](auto combine) { fold_lanes(totals_, combine); });
+    const TilePlace place{};
     for (int i = 0; i < kKept; ++i) {
-      totals_of(block_.warp)[place.key(place.lane / kQuadLanes * kKept + i)] = totals_[i];
-      totals_[i] = 0;
+      totals_of(block_.warp)[place.key(place.lane() / kQuadLanes * kKept + i)] = totals_[i];
     }
+#pragma unroll
+    for (float& total : totals_) total = 0;
     const int num_threads = block_.num_consumer_threads();
     ptx::sync_first(num_threads);  // every warp's totals are there
     float* out = static_cast<float*>(p_.out) + index.offset(p_.out_strides);
@@ -55,7 +57,17 @@ class KeyFolder {
   }
 
  private:
-  static constexpr int kKept = kCount / 8;
+  static constexpr int kKept = kCount / 8;  // of a thread's keys, once its lanes are folded
+  // Where registers allow, lanes are folded once for a head and not for each item.
+  static constexpr bool kFoldsLanesLast = kKernel.keys <= 128 && !kKernel.general;
+  static constexpr int kNumTotals = kFoldsLanesLast ? kCount : kKept;
+
+  template <class Combine>
+  __device__ void fold_lanes(float (&folded)[kCount], Combine combine) const {
+    halve<kCount / 2, 16>(folded, combine);
+    halve<kCount / 4, 8>(folded, combine);
+    halve<kKept, 4>(folded, combine);
+  }
 
   template <class Work>
   __device__ void with_reduction(Work work) const {
@@ -69,7 +81,7 @@ class KeyFolder {
   // Of two lanes kDistance apart, one takes over the first kHalf keys and the other the next.
   template <int kHalf, int kDistance, class Combine>
   __device__ void halve(float (&folded)[kCount], Combine combine) const {
-    const bool upper = (block_.lane() & kDistance) != 0;
+    const bool upper = (TilePlace::lane() & kDistance) != 0;
 #pragma unroll
     for (int i = 0; i < kHalf; ++i) {
       const float low = folded[i];
@@ -84,7 +96,7 @@ class KeyFolder {
 
   const ProbsParams& p_;
   const ProbsBlock& block_;
-  float totals_[kKept] = {};
+  float totals_[kNumTotals] = {};
 };
 
 }  // namespace onchip::cuda

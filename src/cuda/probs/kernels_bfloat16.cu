@@ -2,8 +2,8 @@
 
 namespace onchip::cuda {
 
-const void* bfloat16_probs_kernel(const ScoreTileKind& tile, bool folds) {
-  return find_probs_kernel<__nv_bfloat16>(tile, folds);
+const void* bfloat16_probs_kernel(const ProbsKernel& kernel) {
+  return find_probs_kernel<__nv_bfloat16>(kernel);
 }
 
 }  // namespace onchip::cuda

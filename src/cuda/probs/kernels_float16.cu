@@ -2,8 +2,8 @@
 
 namespace onchip::cuda {
 
-const void* float16_probs_kernel(const ScoreTileKind& tile, bool folds) {
-  return find_probs_kernel<__half>(tile, folds);
+const void* float16_probs_kernel(const ProbsKernel& kernel) {
+  return find_probs_kernel<__half>(kernel);
 }
 
 }  // namespace onchip::cuda

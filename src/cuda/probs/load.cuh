@@ -1,6 +1,7 @@
-// The warpgroup that loads: one thread for the keys, and one for each team's queries.
+// The warpgroup that loads: one thread for the keys, and one for the queries.
 #pragma once
 
+#include "core/math.h"
 #include "cuda/probs/block.cuh"
 #include "cuda/ptx/cache.cuh"
 
@@ -19,47 +20,55 @@ __device__ inline void copy_tokens(const ProbsParams& p, const CUtensorMap& map,
   }
 }
 
-__device__ inline void load_keys(const ProbsParams& p, const ProbsBlock& block) {
+template <ProbsKernel kKernel>
+__device__ void load_keys(const ProbsParams& p, const ProbsBlock& block) {
+  constexpr int kNumSweeps = kKernel.num_sweeps();
   ptx::prefetch_tensor_map(&p.k);
   Cursor cursor;
-  for (ScoreRounds rounds = block.rounds(); rounds.next();) {
-    if (!p.plan.schedule.streams() && !rounds.opens_job()) continue;
-    HeadIndex index(p, rounds.first_head());
+  for (ScoreRounds rounds = block.rounds(kKernel.streams); rounds.next();) {
+    HeadIndex index(p, p.plan.schedule.item(rounds.items().begin).head);
     index.head = p.by_group_heads.divide(index.head);
-    const Interval<int> steps = rounds.steps();
+    const Interval<int> steps = kKernel.streams ? block.steps_of(rounds) : Interval{0, 1};
     ptx::wait_for_preceding_kernel();
+    for (int sweep = 0; sweep < kNumSweeps; ++sweep) {
 #pragma unroll 1
-    for (int visit = 0; visit < rounds.num_visits(steps); ++visit) {
-      const int step = steps.end - 1 - abs(steps.end - 1 - steps.begin - visit);
-      block.keys_free(cursor.stage).wait(cursor.parity ^ 1);
-      copy_tokens(p, p.k, index, block.first_key(step), p.plan.tile.keys, block.keys(cursor.stage),
-                  block.keys_ready(cursor.stage));
-      cursor.advance(p.plan.num_stages);
+      for (int step = steps.begin; step < steps.end; ++step) {
+        block.keys_free(cursor.stage).wait(cursor.parity ^ 1);
+        copy_tokens(p, p.k, index, block.first_key(step), kKernel.keys, block.keys(cursor.stage),
+                    block.keys_ready(cursor.stage));
+        cursor.advance(p.plan.num_stages);
+      }
     }
   }
 }
 
-__device__ inline void load_queries(const ProbsParams& p, const ProbsBlock& block, int team) {
-  if (p.plan.schedule.num_queries == 0) return;
+template <ProbsKernel kKernel>
+__device__ void load_queries(const ProbsParams& p, const ProbsBlock& block) {
+  const ScoreSchedule& schedule = p.plan.schedule;
+  if (p.rule.band.num_queries() == 0) return;
   ptx::prefetch_tensor_map(&p.q);
-  uint32_t parity = 1;
-  for (ScoreRounds rounds = block.rounds(); rounds.next();) {
-    const ScoreItem item = rounds.item_of(team);
-    if (!rounds.needs_queries(item, rounds.steps())) continue;
+  uint32_t parities = ~0U;  // a bit for each team
+  Cursor team;
+  const int end = schedule.first_item(block.cluster + 1);
+#pragma unroll 1
+  for (int i = schedule.first_item(block.cluster); i < end; ++i, team.advance(schedule.teams)) {
+    const ScoreItem item = schedule.item(i);
+    if (!kKernel.streams && !block.sees(item, 0)) continue;
     const HeadIndex index(p, item.head);
     ptx::wait_for_preceding_kernel();
-    block.queries_free(team).wait(parity);
-    copy_tokens(p, p.q, index, item.first_query, kTileQueries, block.queries(team),
-                block.queries_ready(team));
-    parity ^= 1;
+    block.queries_free(team.stage).wait(parities >> team.stage & 1);
+    parities ^= 1U << team.stage;
+    copy_tokens(p, p.q, index, item.first_query, kTileQueries, block.queries(team.stage),
+                block.queries_ready(team.stage));
   }
 }
 
-__device__ inline void load_operands(const ProbsParams& p, const ProbsBlock& block) {
-  const int team = block.warp % kGroupWarps;
+template <ProbsKernel kKernel>
+__device__ void load_operands(const ProbsParams& p, const ProbsBlock& block) {
+  const int role = block.warp % kGroupWarps;
   if (!ptx::elect_one()) return;
-  if (team < p.plan.schedule.teams) load_queries(p, block, team);
-  if (team == kMaxTeams) load_keys(p, block);
+  if (role == 0) load_keys<kKernel>(p, block);
+  if (role == 1) load_queries<kKernel>(p, block);
 }
 
 }  // namespace onchip::cuda

@@ -45,7 +45,7 @@ struct ProbsParams {
 };
 
 // Each is compiled in a file of its own.
-const void* float16_probs_kernel(const ScoreTileKind& tile, bool folds);
-const void* bfloat16_probs_kernel(const ScoreTileKind& tile, bool folds);
+const void* float16_probs_kernel(const ProbsKernel& kernel);
+const void* bfloat16_probs_kernel(const ProbsKernel& kernel);
 
 }  // namespace onchip::cuda

@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "core/math.h"
 #include "cuda/plan/cache.h"
 #include "cuda/probs/params.h"
 #include "cuda/runtime/launch.h"
@@ -78,7 +79,7 @@ Status launch_plan(const AttentionProblem& problem, const ProbsPlan& plan,
                    const DeviceInfo& device) {
   const ProbsShape shape = shape_of(problem);
   const auto batch_heads = static_cast<int>(problem.q.shape[1]);
-  const bool folds = plan.pass != Pass::kProbs;
+  const bool folds = plan.kernel.pass != Pass::kProbs;
   ProbsParams params{
       .out_is_aligned = !folds && is_copyable(problem.out),
       .plan = plan,
@@ -94,18 +95,18 @@ Status launch_plan(const AttentionProblem& problem, const ProbsPlan& plan,
       .mask_strides = problem.mask ? strides_of(*problem.mask) : HeadStrides{},
       .stats = static_cast<SavedStats*>(problem.scratch)};
   if (shape.num_queries > 0) ONCHIP_TRY(map_rows(problem.q, kTileQueries, params.q));
-  ONCHIP_TRY(map_rows(problem.k, plan.tile.keys, params.k));
+  ONCHIP_TRY(map_rows(problem.k, plan.kernel.keys, params.k));
   if (params.out_is_aligned) ONCHIP_TRY(map_rows(problem.out, kWarpQueries, params.out_map));
 
-  const void* kernel = problem.q.dtype == DType::kFloat16 ? float16_probs_kernel(plan.tile, folds)
-                                                          : bfloat16_probs_kernel(plan.tile, folds);
+  const void* kernel = problem.q.dtype == DType::kFloat16 ? float16_probs_kernel(plan.kernel)
+                                                          : bfloat16_probs_kernel(plan.kernel);
   ONCHIP_TRY(lift_limits(kernel, Carveout::kShared, device));
   return launch({.kernel = kernel,
                  .grid = dim3(plan.schedule.num_clusters * plan.schedule.num_ranks),
                  .num_threads = (plan.schedule.teams + 1) * kGroupWarps * kWarpSize,
                  .cluster_size = plan.cluster_size,
                  .shared_bytes = plan.shared_bytes,
-                 .overlap = true,
+                 .overlap = problem.options.overlap,
                  .stream = static_cast<cudaStream_t>(problem.stream)},
                 &params);
 }

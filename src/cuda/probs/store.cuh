@@ -22,28 +22,35 @@ __device__ inline uint4 shifted(uint4 low, uint4 high, int skipped) {
 }
 
 // The copy engine needs rows aligned to 16 bytes, which most lengths do not give. Half a warp then
-// writes each row: its aligned middle in runs of 8, and its edges one by one.
+// writes each row: its aligned middle in runs of 8, and its edges one by one. The other half takes
+// the row 8 further on, which is aligned alike.
 __device__ inline void store_unaligned(uint32_t span, uint16_t* out, const HeadStrides& strides,
-                                       int num_rows, int num_keys, int lane) {
+                                       int num_rows, int num_keys) {
   constexpr int kRun = kVectorBytes / 2;
   constexpr int kRowLanes = kSpanKeys / kRun;
+  unsigned lane = TilePlace::lane();
+  ptx::compute_now(lane);  // or what follows from it would hold registers throughout the kernel
   const int member = lane % kRowLanes;
-  out += lane / kRowLanes * strides.row;
-#pragma unroll 2
-  for (int row = lane / kRowLanes; row < kWarpQueries; row += 2, out += 2 * strides.row) {
-    const int count = row < num_rows ? num_keys : 0;
-    const int to_boundary = -(reinterpret_cast<uintptr_t>(out) / 2) % kRun;
-    const int head = strides.col == 1 ? min(to_boundary, count) : count;
-    const int middle = (count - head) & -kRun;
-    const int first = member * kRun;
-    const uint4 run = shifted(ptx::load_shared(span + span_offset(row, first)),
-                              ptx::load_shared(span + span_offset(row, (first + kRun) % kSpanKeys)),
-                              to_boundary);
-    if (first < middle) *reinterpret_cast<uint4*>(out + head + first) = run;
+  const int first = member * kRun;
+  const int first_row = lane / kRowLanes * 8;
+  uint32_t address = reinterpret_cast<uintptr_t>(out);
+  out += first_row * strides.row;
 #pragma unroll 1
-    for (int edge = member; edge < count - middle; edge += kRowLanes) {
+  for (int row = 0; row < 8; ++row, out += strides.row, address += 2 * strides.row) {
+    const int to_boundary = -address / 2 % kRun;
+    const int head = strides.col == 1 ? min(to_boundary, num_keys) : num_keys;
+    const int middle = (num_keys - head) & -kRun;
+    const auto at = [&](int key) { return span + first_row * kChunkBytes + span_offset(row, key); };
+    const uint4 low = ptx::load_shared(at(first));
+    const uint4 high = ptx::load_shared(at((first + kRun) % kSpanKeys));
+    if (first_row + row >= num_rows) continue;
+#pragma unroll 1
+    for (int edge = member; edge < num_keys - middle; edge += kRowLanes) {
       const int key = edge < head ? edge : edge + middle;
-      out[key * strides.col] = *ptx::shared_pointer<uint16_t>(span + span_offset(row, key));
+      out[key * strides.col] = *ptx::shared_pointer<uint16_t>(at(key));
+    }
+    if (first < middle) {
+      __stwb(reinterpret_cast<uint4*>(out + head + first), shifted(low, high, to_boundary));
     }
   }
 }
@@ -53,26 +60,22 @@ class SpanWriter {
  public:
   __device__ explicit SpanWriter(const ProbsBlock& block) : p_(block.p), block_(block) {}
 
-  // Writes zeros for a tile that is not visible.
   template <int kCount>
-  __device__ void store(bool visible, const float (&weights)[kThreadRows][kCount],
-                        const float (&factors)[kThreadRows], HeadIndex index,
-                        const TilePlace& place) {
+  __device__ void store(const float (&weights)[kThreadRows][kCount],
+                        const float (&factors)[kThreadRows], HeadIndex index, TilePlace place) {
 #pragma unroll
-    for (int first = 0; first < kCount; first += kSpanValues) {
-      const int first_key = place.first_key + first * kQuadLanes;
-      if (first_key >= p_.num_keys || place.first_query >= place.num_queries) break;
-      const uint32_t span = free_span();
-      const uint32_t row = span + span_offset(place.lane % 16, place.lane / 16 * 8);
-      if (visible) {
-        fill(row, [&](int r, int i) {
-          const float* two = &weights[r][first + i];
-          return round_pair<Element>(two[0] * factors[r], two[1] * factors[r]);
-        });
-      } else {
-        fill(row, [](int, int) { return 0U; });
-      }
-      send(span, index, place, first_key);
+    for (int first = 0; first < kCount; first += kSpanValues, place.first_key += kSpanKeys) {
+      store_span(index, place, [&](int r, int i) {
+        const float* two = &weights[r][first + i];
+        return round_pair<Element>(two[0] * factors[r], two[1] * factors[r]);
+      });
+    }
+  }
+
+  __device__ void store_zeros(int num_keys, HeadIndex index, TilePlace place) {
+#pragma unroll 1
+    for (; num_keys > 0; num_keys -= kSpanKeys, place.first_key += kSpanKeys) {
+      store_span(index, place, [](int, int) { return 0U; });
     }
   }
 
@@ -84,7 +87,10 @@ class SpanWriter {
 
   // `pair(r, i)` is the thread's values i and i + 1 of its row r.
   template <class Pair>
-  __device__ static void fill(uint32_t row, Pair pair) {
+  __device__ void store_span(HeadIndex index, const TilePlace& place, Pair pair) {
+    if (place.first_key >= p_.num_keys || place.first_query >= p_.rule.band.num_queries()) return;
+    const uint32_t span = free_span();
+    const uint32_t row = span + span_offset(place.lane() % 16, place.lane() / 16 * 8);
 #pragma unroll
     for (int i = 0; i < kSpanValues; i += 4) {
       // Within a chunk the swizzle makes a step along the row an exclusive or.
@@ -92,6 +98,7 @@ class SpanWriter {
       ptx::store_matrices((row ^ offset % kChunkBytes) + (offset & -kChunkBytes),
                           {pair(0, i), pair(1, i), pair(0, i + 2), pair(1, i + 2)});
     }
+    send(span, index, place);
   }
 
   __device__ uint32_t free_span() {
@@ -105,15 +112,16 @@ class SpanWriter {
     return block_.span(block_.warp, side_);
   }
 
-  __device__ void send(uint32_t span, HeadIndex index, const TilePlace& place, int first_key) const {
+  __device__ void send(uint32_t span, HeadIndex index, const TilePlace& place) const {
+    const int first_key = place.first_key;
     if (!p_.out_is_aligned) {
       const HeadStrides& strides = p_.out_strides;
       __syncwarp();
       store_unaligned(span,
                       static_cast<uint16_t*>(p_.out) + index.offset(strides) +
                           place.first_query * strides.row + first_key * strides.col,
-                      strides, place.num_queries - place.first_query,
-                      min(p_.num_keys - first_key, kSpanKeys), place.lane);
+                      strides, p_.rule.band.num_queries() - place.first_query,
+                      min(p_.num_keys - first_key, kSpanKeys));
       return;
     }
     isa::fence_proxy_async(isa::space_shared);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 namespace onchip::cuda::ptx {
 
@@ -20,6 +21,8 @@ __device__ void compute_now(Words&... words) {
   const auto pin = [](auto& word) {
     if constexpr (sizeof(word) == 8) {
       asm volatile("" : "+l"(word));
+    } else if constexpr (std::is_same_v<decltype(word), float&>) {
+      asm volatile("" : "+f"(word));
     } else {
       asm volatile("" : "+r"(word));
     }

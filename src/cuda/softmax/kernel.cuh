@@ -39,7 +39,7 @@ class RowTeam {
 
   __device__ RowStats<kMasked> merge(RowStats<kMasked> own) const {
     RowStats<kMasked> stats[] = {own};
-    stats[0].merge_across(lanes_, p_.rule.rate);
+    RowStats<kMasked>::merge_across(stats, lanes_, p_.rule.rate);
     if (p_.plan.num_parts() == 1) return stats[0];
     if (p_.plan.cluster_size == 1) {
       inbox_.post(stats, part());
@@ -64,7 +64,7 @@ class RowTeam {
   const SoftmaxParams& p_;
   const RowLanes lanes_;
   const Barrier full_;
-  const StatsInbox<kMasked, 1> inbox_;
+  const StatsInbox<kMasked, 1, 1> inbox_;
 };
 
 template <class Element, size_t kIndex, int kRegisters = kRowTiles[kIndex].registers>

@@ -58,7 +58,13 @@ class RowShare {
       }
     }
     const float bias = kTile.masked ? add_mask(values_, added, p_.rule.gain) : 0;
-    return Stats::exponentiate(values_, peak_of(values_), bias, p_.rule.rate);
+    Stats stats{peak_of(values_), 0, bias};
+#pragma unroll
+    for (float& value : values_) {
+      value = ptx::exp2((value - stats.peak) * p_.rule.rate);
+      stats.sum += value;
+    }
+    return stats;
   }
 
   __device__ void store(int chunk, float factor) const {

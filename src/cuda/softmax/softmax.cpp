@@ -63,7 +63,7 @@ Status launch_plan(const SoftmaxProblem& problem, const SoftmaxPlan& plan,
                  .num_threads = plan.num_warps * kWarpSize,
                  .cluster_size = plan.cluster_size,
                  .shared_bytes = plan.shared_bytes,
-                 .overlap = true,
+                 .overlap = problem.options.overlap,
                  .stream = static_cast<cudaStream_t>(problem.stream)},
                 &params);
 }

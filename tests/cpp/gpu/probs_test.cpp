@@ -53,8 +53,8 @@ struct RandomProblem {
 
 // Plans that differ in these run different code, or different paths through it.
 auto kind_of(const cuda::ProbsPlan& plan, const AttentionProblem& problem) {
-  return std::tuple(problem.q.dtype, problem.options.causal != Causal::kNone, plan.pass,
-                    plan.tile.keys, plan.tile.general, plan.schedule.streams(),
+  return std::tuple(problem.q.dtype, problem.options.causal != Causal::kNone, plan.kernel.pass,
+                    plan.kernel.keys, plan.kernel.general, plan.kernel.streams,
                     plan.schedule.teams > 1, plan.cluster_size > 1, plan.num_spans);
 }
 
@@ -78,7 +78,7 @@ void expect_plans_match(std::initializer_list<Reduce> reductions,
         if (pass == Pass::kStats) launch(random.plans(Pass::kFold).front());
         EXPECT_TRUE(random.out.matches_exact())
             << "trial " << trial << ", " << random.scores << ", dim " << random.dim << ", pass "
-            << static_cast<int>(pass) << ", tiles of " << plan.tile.keys << ", "
+            << static_cast<int>(pass) << ", tiles of " << plan.kernel.keys << ", "
             << plan.schedule.teams << " teams, " << plan.schedule.num_ranks << " ranks";
       }
     }

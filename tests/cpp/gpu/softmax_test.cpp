@@ -16,7 +16,7 @@ TEST_F(Softmax, EveryKindOfPlanMatchesTheReference) {
   Dice dice;
   std::map<std::tuple<DType, int64_t, cuda::RowOrder, bool, int>, int> seen;
   std::set<std::pair<DType, int64_t>> kernels;
-  for (int trial = 0; trial < 150; ++trial) {
+  for (int trial = 0; trial < 250; ++trial) {
     const DType dtype = dice.one_of(kFloatDTypes);
     const auto cols = dice.one_of<int64_t>({1, 5, 24, 77, 256, 1000, 4097, 9000, 40008});
     const Shape shape{2, 1 + dice.below(cols > 1000 ? 3 : 40), cols};

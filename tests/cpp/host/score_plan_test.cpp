@@ -5,6 +5,7 @@
 #include <map>
 #include <random>
 
+#include "core/math.h"
 #include "cuda/layout/row_map.h"
 #include "cuda/plan/probs_plan.h"
 #include "cuda/plan/softmax_plan.h"
@@ -64,24 +65,44 @@ TEST(RowMap, VisitsEveryRowOnce) {
   }
 }
 
+TEST(Band, JudgesTilesAsItsRowsDo) {
+  std::mt19937 random(1);
+  const auto below = [&](int end) { return static_cast<int>(random() % end); };
+  for (int trial = 0; trial < 20000; ++trial) {
+    const int num_queries = below(12);
+    const Band band({.causal = static_cast<Causal>(below(3)), .window = below(8)}, num_queries, 9);
+    const Interval<int> queries{below(12), queries.begin + 1 + below(3)};
+    const Interval<int> keys{below(9), keys.begin + 1 + below(3)};
+    int count = 0;
+    for (int query = queries.begin; query < std::min(queries.end, num_queries); ++query) {
+      const Interval<int> seen = band.keys_of(query);
+      count += std::max(std::min(seen.end, keys.end) - std::max(seen.begin, keys.begin), 0);
+    }
+    ASSERT_TRUE(count == 0 || band.touches(queries, keys));
+    ASSERT_EQ(band.covers(queries, keys), count == (queries.end - queries.begin) * (keys.end - keys.begin));
+  }
+}
+
 // Walks the schedule as the kernel does.
 void expect_covers(const ProbsPlan& plan, const ProbsShape& shape, const Band<int>& band) {
   const ScoreSchedule& schedule = plan.schedule;
   std::map<std::array<int, 3>, int> visits;
   for (int block = 0; block < schedule.num_clusters * schedule.num_ranks; ++block) {
     const int rank = block % schedule.num_ranks;
-    ScoreRounds rounds(schedule, band, block / schedule.num_ranks, rank);
+    ScoreRounds rounds(schedule, plan.kernel.streams, block / schedule.num_ranks);
     while (rounds.next()) {
-      const Interval<int> steps = rounds.steps();
-      for (int team = 0; team < schedule.teams; ++team) {
-        const ScoreItem item = rounds.item_of(team);
-        if (!item.exists) continue;
-        ASSERT_EQ(item.head / shape.group_heads, rounds.first_head() / shape.group_heads);
+      const Interval<int> items = rounds.items();
+      const Interval<int> steps =
+          plan.kernel.streams ? schedule.steps_of(items, band, rank) : Interval<int>{0, 1};
+      for (int index = items.begin; index < items.end; ++index) {
+        const ScoreItem item = schedule.item(index);
+        ASSERT_EQ(item.head / shape.group_heads, schedule.item(items.begin).head / shape.group_heads);
+        const Interval<int> keys = band.keys_of(item.queries());
         for (int step = 0; step < schedule.steps_before(rank, schedule.key_tiles); ++step) {
           const int first_key = schedule.first_key(rank, step);
           ++visits[{item.head, item.first_query, first_key}];
-          if (!item.sees(first_key, plan.tile.keys)) continue;
-          ASSERT_TRUE(step >= steps.begin && step < steps.end && rounds.needs_queries(item, steps));
+          const bool needed = std::max(keys.begin, first_key) < std::min(keys.end, first_key + plan.kernel.keys);
+          ASSERT_TRUE(!needed || (step >= steps.begin && step < steps.end));
         }
       }
     }

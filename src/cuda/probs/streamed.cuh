@@ -1,0 +1,81 @@
+// Rows of any length. Each team keeps its queries while the keys stream by: once for the rows'
+// maxima and sums, and again for the probabilities.
+#pragma once
+
+#include "cuda/probs/store.cuh"
+#include "cuda/probs/team.cuh"
+
+namespace onchip::cuda {
+
+// Calls `use(tile, step)` for each step that the team's item sees, if it has one.
+template <class Team, class Use>
+__device__ void sweep(Team& team, const ProbsBlock& block, Interval<int> steps, bool has_item,
+                      Use use) {
+#pragma unroll 1
+  for (int step = steps.begin; step < steps.end; ++step) {
+    team.await_keys();
+    if (has_item && block.sees(team.item(), step)) {
+      typename Team::Tile tile;
+      team.score(tile, step);
+      team.free_keys();
+      use(tile, step);
+    } else {
+      team.skip_turn();
+      team.free_keys();
+    }
+  }
+}
+
+template <class Element, ProbsKernel kKernel>
+__device__ void run_streamed(const ProbsParams& p, const ProbsBlock& block) {
+  using Tile = typename Team<Element, kKernel>::Tile;
+  const float rate = p.rule.rate;
+  Team<Element, kKernel> team(block);
+  SpanWriter<Element> writer(block);
+  for (ScoreRounds rounds = block.rounds(true); rounds.next();) {
+    const Interval<int> steps = block.steps_of(rounds);
+    const bool has_item = team.take_item(rounds);
+    const HeadIndex index(p, team.item().head);
+    if (has_item) team.await_queries();
+
+    typename Tile::Rows rows;
+    sweep(team, block, steps, has_item, [&](Tile& tile, int) {
+      typename Tile::Rows peaks;
+      tile.find_peaks(peaks);
+      for (int r = 0; r < kThreadRows; ++r) rows[r].raise_to(peaks[r], rate);
+      tile.weigh(rows, rate);
+    });
+    if (has_item) {
+      Tile::Stats::merge_across(rows, TilePlace::quad(), rate);
+      team.merge_over_cluster(rows);
+    }
+
+    if constexpr (kKernel.pass == Pass::kProbs) {
+      sweep(team, block, steps, has_item, [&](Tile& tile, int step) {
+        tile.normalize(rows, rate);
+        writer.store(tile.values, {1, 1}, index, team.place(step));
+      });
+    }
+    if (!has_item) continue;
+    team.free_queries();
+
+    if constexpr (kKernel.pass == Pass::kProbs) {
+      const int num_steps = p.plan.schedule.steps_before(block.rank, p.plan.schedule.key_tiles);
+      const bool sees_all = p.rule.band.covers({0, p.rule.band.num_queries()}, {0, p.num_keys});
+#pragma unroll 1
+      for (int step = 0; step < num_steps && !sees_all; ++step) {
+        if (step >= steps.begin && step < steps.end && block.sees(team.item(), step)) continue;
+        writer.store_zeros(kKernel.keys, index, team.place(step));
+      }
+    } else if (block.rank == 0 && TilePlace::quad().member == 0) {
+      for (int r = 0; r < kThreadRows; ++r) {
+        const int query = team.place(0).query(r);
+        if (query >= p.rule.band.num_queries()) break;
+        *block.saved_stats(team.item().head, query) = {rows[r].peak, rows[r].sum, rows[r].bias};
+      }
+    }
+  }
+  writer.finish();
+}
+
+}  // namespace onchip::cuda
