@@ -17,6 +17,11 @@ __device__ inline bool contains(Interval<int> interval, int index) {
          static_cast<unsigned>(interval.end - interval.begin);
 }
 
+// In place of an interval, for a thread whose columns are all visible and adjacent in the mask.
+struct AllColumns {};
+
+__device__ inline bool contains(AllColumns, int) { return true; }
+
 // Even a NaN is hidden.
 template <int kCount, class ColumnOf>
 __device__ void hide_outside(float (&values)[kCount], Interval<int> visible, ColumnOf column_of) {
@@ -26,11 +31,15 @@ __device__ void hide_outside(float (&values)[kCount], Interval<int> visible, Col
   }
 }
 
-template <class T, int kRun, int kCount, class ColumnOf>
+template <class T, int kRun, int kCount, class Visible, class ColumnOf>
 __device__ void load_mask_runs(float (&added)[kCount], const T* row, int64_t col_stride,
-                               Interval<int> visible, ColumnOf column_of) {
+                               Visible visible, ColumnOf column_of) {
   Packet<T, kRun> runs[kCount / kRun];
-  visible.begin &= -kRun;
+  if constexpr (std::is_same_v<Visible, AllColumns>) {
+    col_stride = 1;
+  } else {
+    visible.begin &= -kRun;
+  }
 #pragma unroll
   for (int i = 0; i < kCount / kRun; ++i) {
     const int col = column_of(i * kRun);
@@ -48,9 +57,9 @@ __device__ void load_mask_runs(float (&added)[kCount], const T* row, int64_t col
 
 // What the mask adds to each score. The thread's values are runs of kRun adjacent columns; any that
 // follow the last run lie outside a row that is made of runs.
-template <int kRun, int kCount, class ColumnOf>
+template <int kRun, int kCount, class Visible, class ColumnOf>
 __device__ void load_mask(float (&added)[kCount], const DeviceMask& mask, int64_t row_offset,
-                          Interval<int> visible, ColumnOf column_of) {
+                          Visible visible, ColumnOf column_of) {
   const auto load = [&]<class T>(const T* data) {
     if (kRun > 1 && mask.in_runs) {
       load_mask_runs<T, kRun>(added, data + row_offset, 1, visible, column_of);

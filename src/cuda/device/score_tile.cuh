@@ -22,7 +22,8 @@ struct TilePlace {
   __device__ static RowLanes quad() { return {kQuadLanes, 1, lane()}; }
 
   __device__ int query(int r) const { return first_query + lane() / kQuadLanes + 8 * r; }
-  __device__ int key(int i) const { return first_key + lane() % kQuadLanes * 2 + i / 2 * 8 + i % 2; }
+  __device__ int key(int i) const { return first_key + lane() % kQuadLanes * 2 + key_step(i); }
+  __device__ static int key_step(int i) { return i / 2 * 8 + i % 2; }
 
   __device__ Interval<int> visible_keys(const Band<int>& band, int r) const {
     return query(r) < band.num_queries() ? band.keys_of(query(r)) : Interval{0, 0};
@@ -58,8 +59,12 @@ class ScoreTile {
     if constexpr (kGeneral) {
 #pragma unroll
       for (int r = 0; r < kThreadRows; ++r) {
-        load_mask<2>(added[r], rule.mask, mask_row(place.query(r)),
-                     place.visible_keys(rule.band, r), key);
+        const int64_t row = mask_row(place.query(r));
+        if (is_whole && rule.mask.col_stride == 1) {
+          load_mask<2>(added[r], rule.mask, row + key(0), AllColumns{}, TilePlace::key_step);
+        } else {
+          load_mask<1>(added[r], rule.mask, row, place.visible_keys(rule.band, r), key);
+        }
       }
     }
     ptx::wgmma_wait(values);
