@@ -1,6 +1,6 @@
 # address, dtype, device (-1 for the CPU), shape, strides in elements
 View = tuple[int, int, int, tuple[int, ...], tuple[int, ...]]
-# scale, softcap, causal, window
+# scale, softcap, causal, window, overlap
 ScoreOptions = tuple[float, float, int, int, bool]
 
 version: str

@@ -98,16 +98,25 @@ Status check_tokens(const Argument& tokens, std::initializer_list<DType> dtypes,
                        "; pass [batch, heads, tokens, dim]");
 }
 
-Status check_scratch(const Tensor& q, Scratch scratch) {
+Status check_scratch(Scratch scratch, const AttentionProblem& problem) {
   constexpr int kAlignment = 16;
+  const Device device = problem.q.device;
   int64_t needed = 0;
-  ONCHIP_TRY(key_scores_scratch_bytes(q, needed));
+  ONCHIP_TRY(key_scores_scratch_bytes(problem.q, needed));
+  if (needed == 0) return Status::ok();
   const auto address = reinterpret_cast<uintptr_t>(scratch.data);
-  if (needed == 0 || (address != 0 && address % kAlignment == 0 && scratch.num_bytes >= needed)) {
-    return Status::ok();
+  if (address == 0 || address % kAlignment != 0 || scratch.num_bytes < needed) {
+    return invalid_value(kKeyScores, ": scratch has ", scratch.num_bytes, " bytes at ", scratch.data,
+                         "; pass ", needed, " on ", device, ", aligned to ", kAlignment);
   }
-  return invalid_value(kKeyScores, ": scratch has ", scratch.num_bytes, " bytes at ", scratch.data,
-                       "; pass ", needed, " on ", q.device, ", aligned to ", kAlignment);
+  const Tensor bytes{scratch.data, DType::kBool, device, {needed}, {1}};
+  const auto apart_from = [&](const char* name, const Tensor& other) {
+    return check_apart({kKeyScores, "scratch", bytes}, {kKeyScores, name, other});
+  };
+  ONCHIP_TRY(apart_from("q", problem.q));
+  ONCHIP_TRY(apart_from("k", problem.k));
+  if (problem.mask) ONCHIP_TRY(apart_from("mask", *problem.mask));
+  return apart_from("out", problem.out);
 }
 
 Status check_queries_and_keys(const Argument& q, const Argument& k) {
@@ -187,7 +196,7 @@ Status attention_probs(const Tensor& q, const Tensor& k, const Tensor* mask, con
   const Backend* backend = nullptr;
   ONCHIP_TRY(find_backend(q.device, backend));
   if (out.shape.empty()) return Status::ok();
-  if (reduces) ONCHIP_TRY(check_scratch(q, scratch));
+  if (reduces) ONCHIP_TRY(check_scratch(scratch, problem));
   if (!selects_reference(out)) return backend->attention_probs(problem);
   reference::attention_probs(problem);
   return Status::ok();

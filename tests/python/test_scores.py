@@ -174,6 +174,25 @@ def test_a_large_mask_costs_the_scores_no_digits(backend, dtype):
         assert_close(onchip.attention_key_scores(q, k, mask=mask), exact.sum(2))
 
 
+@pytest.mark.parametrize("keys", [300, 5000])
+def test_a_row_masked_with_the_lowest_value_is_uniform(backend, keys):
+    q, k = backend.random(1, 1, 3, 16), backend.random(1, 1, keys, 16, seed=2)
+    mask = backend.array([[np.finfo(np.float32).min], [0], [-np.inf]], "float32")
+    scores = host(q) @ host(k).swapaxes(2, 3) / 4
+    exact = exact_softmax(scores, mask=mask)
+    assert_equal(exact[0, 0, 0], 1 / keys)
+    assert_close(onchip.attention_probs(q, k, mask=mask), exact)
+    assert_close(onchip.attention_key_scores(q, k, mask=mask), exact.sum(2))
+    assert_close(onchip.softmax(backend.array(scores, "float32"), mask=mask), exact)
+
+
+@pytest.mark.parametrize("softcap", [1e30, 1e37, 3.4e38])
+def test_a_huge_softcap_changes_nothing(backend, softcap):
+    q, k = backend.random(1, 1, 9, 128), backend.random(1, 1, 40, 128, seed=2)
+    exact = exact_softmax(host(q) @ host(k).swapaxes(2, 3) / 128**0.5)
+    assert_close(onchip.attention_probs(q, k, softcap=softcap), exact)
+
+
 def test_a_hidden_head_is_zero_and_the_others_unchanged(backend):
     q, k = backend.random(1, 3, 5, 16), backend.random(1, 3, 40, 16)
     kept = np.array([True, False, True])[:, None, None]

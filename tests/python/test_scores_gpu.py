@@ -129,6 +129,29 @@ def test_key_scores_of_a_long_context_need_little_memory():
     assert_close(scores[..., -300:], exact_probs(q[:, :, -300:], k, causal=True).sum(2)[..., -300:])
 
 
+def test_long_sums_lose_no_digits():
+    q, k = normal(64, 1, 2, 8).abs() + 1, torch.zeros(64, 1, 2**18, 8).to("cuda", torch.bfloat16)
+    k[:, :, 0] = 4.25  # a sink, beside which the other keys barely count
+    assert_close(onchip.attention_key_scores(q, k), exact_probs(q, k).sum(2))
+    scores = onchip.attention_key_scores(k[:1].repeat(1, 1, 8, 1) * 0, normal(1, 1, 77, 8))
+    assert_close(scores, torch.full_like(scores, 2**21 / 77, dtype=torch.float64))
+
+
+@pytest.mark.parametrize("tokens", [1000, 5000])
+@pytest.mark.parametrize("masked", [False, True])
+def test_a_nan_key_shows_only_where_it_is_visible(tokens, masked):
+    q, k = normal(2, 1, 1, tokens, 64)
+    kept = torch.ones(tokens, tokens, dtype=torch.bool, device="cuda").tril()
+    options = {"mask": kept} if masked else {"causal": True}
+    clean = onchip.attention_probs(q, k, **options)
+    k[0, 0, 700, 3] = torch.nan
+    y = onchip.attention_probs(q, k, **options)
+    assert torch.equal(y[0, 0, :700], clean[0, 0, :700])
+    assert y[0, 0, 700:][kept[700:]].isnan().all()
+    for reduce in "sum", "max":
+        assert onchip.attention_key_scores(q, k, reduce=reduce, **options).isnan().all()
+
+
 @pytest.mark.parametrize("keys", [1, 31, 33, 39, 65, 127, 129])
 def test_nan_after_the_last_key_is_never_read(keys):
     q, cache = normal(1, 2, 5, 64), normal(1, 2, 200, 64, seed=1)

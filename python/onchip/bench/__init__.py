@@ -21,7 +21,7 @@ def add_suites(parser: argparse.ArgumentParser) -> None:
     for name, suite in _SUITES.items():
         command = suites.add_parser(name, help=suite.__doc__, description=suite.__doc__)
         add = command.add_argument
-        add("--device", help="cpu, cuda or cuda:N (default: the GPU if there is one)")
+        add("--device", help="cpu, cuda or cuda:N (default: the GPU if it can run the suite)")
         add("--shape", type=shapes.parse, nargs="+", action="extend", metavar="KxN")
         add("--dtype", choices=["float16", "bfloat16", "float32"], default="float16")
         add("--json", type=Path, metavar="FILE", help="write the figures there too")
@@ -34,7 +34,8 @@ def add_suites(parser: argparse.ArgumentParser) -> None:
 def run(console: Console, args: argparse.Namespace) -> None:
     suite = _SUITES[args.suite]
     _check_outputs(args)
-    index = _devices.resolve(args.device or _devices.best())
+    needs_cpu = args.dtype == "float32" and suite is not softmax
+    index = _devices.resolve(args.device or ("cpu" if needs_cpu else _devices.best()))
     device = _devices.name_of(index)
     hardware = _core.device_name(index)
     console.print(f"onchip {onchip.__version__} on {device} ({hardware}), {args.dtype}")

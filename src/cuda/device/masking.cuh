@@ -86,6 +86,8 @@ __device__ void load_mask(float (&added)[kCount], const DeviceMask& mask, int64_
 template <int kCount>
 __device__ float add_mask(float (&scores)[kCount], const float (&added)[kCount], float gain) {
   const float bias = peak_of(added);
+  // Such a mask swallows a finite score even in fp64: a row of the lowest float is uniform.
+  if (fabsf(bias) >= 0x1p53F) gain *= 0x1p-80F;
 #pragma unroll
   for (int i = 0; i < kCount; ++i) {
     scores[i] = added[i] == kHidden ? kHidden : fmaf(scores[i], gain, added[i] - bias);

@@ -132,4 +132,24 @@ struct RowStats {
   __device__ float peak_over(float base) const { return kBiased ? peak + (bias - base) : peak; }
 };
 
+// Merges any number of parts, and carries along what rounding takes from the sum.
+template <bool kBiased>
+class RunningStats {
+ public:
+  __device__ void add(const RowStats<kBiased>& part, float rate) {
+    const RowStats<kBiased> before = stats_;
+    stats_.raise_to(part, rate);
+    const float added = lost_ * before.factor_in(stats_, rate) + part.sum * part.factor_in(stats_, rate);
+    const float sum = __fadd_rn(stats_.sum, added);
+    lost_ = added - __fsub_rn(sum, stats_.sum);
+    stats_.sum = sum;
+  }
+
+  __device__ const RowStats<kBiased>& total() const { return stats_; }
+
+ private:
+  RowStats<kBiased> stats_;
+  float lost_ = 0;
+};
+
 }  // namespace onchip::cuda

@@ -30,9 +30,8 @@ class RowMap {
 
   [[nodiscard]] constexpr int64_t num_rows() const { return num_rows_; }
 
-  // From a row to the next, and how many rows in a run are that far apart.
+  // From a row to the next.
   [[nodiscard]] const RowPlace& first_step() const { return dims_[0].step; }
-  [[nodiscard]] int64_t first_size() const { return dims_[0].size; }
 
   [[nodiscard]] constexpr RowPlace place_of(uint64_t row) const {
     RowPlace place;

@@ -17,10 +17,10 @@ float to_normal(double value) {
 
 ScoreRule score_rule(const ScoreOptions& options, const std::optional<Tensor>& mask,
                      int64_t num_queries, int64_t num_keys, int run_length) {
-  const bool caps = options.softcap != 0;
+  const bool caps = options.softcap != 0 && std::abs(options.scale) / options.softcap >= FLT_MIN;
   const double factor = caps ? options.softcap : options.scale;
   const bool adds = mask && mask->dtype != DType::kBool;
-  const double deferred = adds || factor == 0 ? 1 : std::abs(factor);
+  const double deferred = adds || caps || factor == 0 ? 1 : std::abs(factor);
   ScoreRule rule{.inner = caps ? to_normal(options.scale / options.softcap) : 0,
                  .gain = static_cast<float>(factor / deferred),
                  .rate = to_normal(deferred * std::numbers::log2e),

@@ -37,6 +37,7 @@ void add_plan(SoftmaxPlan plan, const SoftmaxShape& shape, std::vector<SoftmaxPl
   plan.num_warps = plan.num_parts() == 1 ? kLoneWarps : plan.row_warps;
   plan.lane_step = shape.order == RowOrder::kSideBySide ? kWarpSize / plan.lanes : 1;
   plan.num_clusters = ceil_div(shape.rows, plan.cluster_rows());
+  if (plan.num_clusters > kMaxGridBlocks / plan.cluster_size) return;
   if (plan.num_parts() > 1) {
     plan.shared_bytes =
         kVectorBytes + plan.num_parts() * plan.cluster_rows() * stats_bytes(shape.masked);

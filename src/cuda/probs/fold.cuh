@@ -12,7 +12,7 @@ class KeyFolder {
  public:
   static constexpr int kCount = kKernel.keys / kQuadLanes;
 
-  __device__ explicit KeyFolder(const ProbsBlock& block) : p_(block.p), block_(block) {}
+  __device__ explicit KeyFolder(const ProbsBlock& block) : p_(block.p), block_(block) { clear_saved(); }
 
   // Overwrites the weights.
   __device__ void add(float (&weights)[kThreadRows][kCount], const float (&factors)[kThreadRows]) {
@@ -26,17 +26,12 @@ class KeyFolder {
 #pragma unroll
       for (int i = 0; i < kNumTotals; ++i) totals_[i] = combine(totals_[i], folded[i]);
     });
+    if (++num_added_ == kMostAdded) save();
   }
 
   // For all consumers together, once a head's items are added.
   __device__ void store(HeadIndex index) {
-    if constexpr (kFoldsLanesLast) with_reduction([&](auto combine) { fold_lanes(totals_, combine); });
-    const TilePlace place{};
-    for (int i = 0; i < kKept; ++i) {
-      totals_of(block_.warp)[place.key(place.lane() / kQuadLanes * kKept + i)] = totals_[i];
-    }
-#pragma unroll
-    for (float& total : totals_) total = 0;
+    save();
     const int num_threads = block_.num_consumer_threads();
     ptx::sync_first(num_threads);  // every warp's totals are there
     float* out = static_cast<float*>(p_.out) + index.offset(p_.out_strides);
@@ -44,16 +39,17 @@ class KeyFolder {
     const int num_keys = min(p_.num_keys - first_key, kCount * kQuadLanes);
 #pragma unroll 1
     for (int key = threadIdx.x; key < num_keys; key += num_threads) {
-      float total = 0;
+      double total = 0;
       with_reduction([&](auto combine) {
 #pragma unroll 4
         for (int warp = 0; warp < num_threads / kWarpSize; ++warp) {
-          total = combine(total, totals_of(warp)[key]);
+          total = combine(total, saved(warp)[key]);
         }
       });
-      out[(first_key + key) * p_.out_strides.col] = total;
+      out[(first_key + key) * p_.out_strides.col] = static_cast<float>(total);
     }
     ptx::sync_first(num_threads);  // and have been read
+    clear_saved();
   }
 
  private:
@@ -61,6 +57,30 @@ class KeyFolder {
   // Where registers allow, lanes are folded once for a head and not for each item.
   static constexpr bool kFoldsLanesLast = kKernel.keys <= 128 && !kKernel.general;
   static constexpr int kNumTotals = kFoldsLanesLast ? kCount : kKept;
+
+  // Of items in fp32, before their rounding errors could add up.
+  static constexpr int kMostAdded = 64;
+
+  // Moves the totals to fp64 in shared memory.
+  __device__ void save() {
+    with_reduction([&](auto combine) {
+      if constexpr (kFoldsLanesLast) fold_lanes(totals_, combine);
+      for (int i = 0; i < kKept; ++i) own_saved(i) = combine(own_saved(i), double{totals_[i]});
+    });
+#pragma unroll
+    for (float& total : totals_) total = 0;
+    num_added_ = 0;
+  }
+
+  __device__ void clear_saved() const {
+    for (int i = 0; i < kKept; ++i) own_saved(i) = 0;
+  }
+
+  __device__ double& own_saved(int i) const {
+    unsigned lane = TilePlace::lane();
+    ptx::compute_now(lane);  // or the address would hold a register throughout the kernel
+    return saved(block_.warp)[lane / kQuadLanes * kKept * kQuadLanes + lane % kQuadLanes * 2 + TilePlace::key_step(i)];
+  }
 
   template <class Combine>
   __device__ void fold_lanes(float (&folded)[kCount], Combine combine) const {
@@ -72,9 +92,9 @@ class KeyFolder {
   template <class Work>
   __device__ void with_reduction(Work work) const {
     if (p_.reduce == Reduce::kSum) {
-      work([](float a, float b) { return a + b; });
+      work([](auto a, auto b) { return a + b; });
     } else {
-      work([](float a, float b) { return ptx::max_or_nan(a, b); });
+      work([]<class T>(T a, T b) -> T { return ptx::max_or_nan(a, b); });
     }
   }
 
@@ -90,13 +110,12 @@ class KeyFolder {
     }
   }
 
-  __device__ float* totals_of(int warp) const {
-    return ptx::shared_pointer<float>(block_.span(warp, 0));
-  }
+  __device__ double* saved(int warp) const { return ptx::shared_pointer<double>(block_.span(warp, 0)); }
 
   const ProbsParams& p_;
   const ProbsBlock& block_;
   float totals_[kNumTotals] = {};
+  int num_added_ = 0;
 };
 
 }  // namespace onchip::cuda

@@ -52,8 +52,9 @@ Status check_limits(const AttentionProblem& problem) {
   }
   for (const Argument& each : {Argument{op, "q", problem.q}, Argument{op, "k", problem.k}}) {
     if (each.tensor.shape.empty() || is_copyable(each.tensor)) continue;
-    return unsupported(each, " has a layout that a GPU cannot load; pass contiguous tokens that ",
-                       "are aligned to 16 bytes, with no negative stride");
+    const auto& strides = each.tensor.strides;
+    return unsupported(each, " lies at ", each.tensor.data, " with strides ", Shape{strides[0], strides[1], strides[2], strides[3]},
+                       "; on a GPU pass contiguous tokens that are aligned to 16 bytes, with no negative stride");
   }
   return check_mask(op, problem.mask);
 }
@@ -79,9 +80,8 @@ Status launch_plan(const AttentionProblem& problem, const ProbsPlan& plan,
                    const DeviceInfo& device) {
   const ProbsShape shape = shape_of(problem);
   const auto batch_heads = static_cast<int>(problem.q.shape[1]);
-  const bool folds = plan.kernel.pass != Pass::kProbs;
   ProbsParams params{
-      .out_is_aligned = !folds && is_copyable(problem.out),
+      .out_is_aligned = problem.reduce == Reduce::kNone && is_copyable(problem.out),
       .plan = plan,
       .rule = score_rule(problem.options, problem.mask, shape.num_queries, shape.num_keys, 2),
       .batch_heads = batch_heads,

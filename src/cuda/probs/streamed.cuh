@@ -38,13 +38,14 @@ __device__ void run_streamed(const ProbsParams& p, const ProbsBlock& block) {
     const HeadIndex index(p, team.item().head);
     if (has_item) team.await_queries();
 
-    typename Tile::Rows rows;
+    RunningStats<kKernel.general> running[kThreadRows];
     sweep(team, block, steps, has_item, [&](Tile& tile, int) {
-      typename Tile::Rows peaks;
-      tile.find_peaks(peaks);
-      for (int r = 0; r < kThreadRows; ++r) rows[r].raise_to(peaks[r], rate);
-      tile.weigh(rows, rate);
+      typename Tile::Rows part;
+      tile.find_peaks(part);
+      tile.weigh(part, rate);
+      for (int r = 0; r < kThreadRows; ++r) running[r].add(part[r], rate);
     });
+    typename Tile::Rows rows = {running[0].total(), running[1].total()};
     if (has_item) {
       Tile::Stats::merge_across(rows, TilePlace::quad(), rate);
       team.merge_over_cluster(rows);

@@ -92,7 +92,7 @@ class Team {
   const ProbsParams& p_;
   const ProbsBlock& block_;
   int next_item_;
-  ScoreItem item_;
+  ScoreItem item_{};
   Cursor keys_;
   uint32_t num_query_tiles_ = 0;
   uint32_t num_merges_ = 0;

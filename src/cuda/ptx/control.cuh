@@ -30,11 +30,6 @@ __device__ void compute_now(Words&... words) {
   (pin(words), ...);
 }
 
-// A barrier for the block's first `num_threads` threads.
-__device__ inline void sync_first(int num_threads) {
-  asm volatile("bar.sync 1, %0;" ::"r"(num_threads) : "memory");
-}
-
 // Named barriers for part of a block: `num_threads` counts those that wait and those that signal.
 __device__ inline void await(int name, int num_threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(num_threads) : "memory");
@@ -42,6 +37,12 @@ __device__ inline void await(int name, int num_threads) {
 
 __device__ inline void signal(int name, int num_threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(num_threads) : "memory");
+}
+
+// A barrier for the block's first `num_threads` threads. Its name must be a constant, or the block
+// takes all 16.
+__device__ inline void sync_first(int num_threads) {
+  asm volatile("bar.sync 1, %0;" ::"r"(num_threads) : "memory");
 }
 
 // Moves registers between the block's warpgroups; each of a group's threads ends with kCount.

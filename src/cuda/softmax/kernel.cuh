@@ -76,24 +76,29 @@ __global__ void __maxnreg__(kRegisters)
   ptx::wait_for_preceding_kernel();
   ptx::release_next_kernel();
 
+  using Stats = RowStats<kTile.masked>;
   const float rate = p.rule.rate;
-  int chunk = 0;
-  RowStats<kTile.masked> held;
-  RowStats<kTile.masked> own;
+  const auto store = [&](int chunk, const Stats& held, const Stats& whole) {
+    share.store(chunk, held.factor_in(whole, rate) * whole.reciprocal());
+  };
   if constexpr (kTile.streams) {
+    const int last = p.plan.num_chunks - 1;
+    RunningStats<kTile.masked> own;
+    Stats held;
 #pragma unroll 1
-    for (chunk = -1; chunk + 1 < p.plan.num_chunks;) {
-      held = share.exponentiate(++chunk);
-      own.merge(held, rate);
+    for (int chunk = 0; chunk <= last; ++chunk) {
+      held = share.exponentiate(chunk);
+      own.add(held, rate);
+    }
+    const Stats whole = team.merge(own.total());
+#pragma unroll 1
+    for (int chunk = last; chunk >= 0; --chunk) {
+      if (chunk != last) held = share.exponentiate(chunk);
+      store(chunk, held, whole);
     }
   } else {
-    own = held = share.exponentiate(0);
-  }
-  const RowStats<kTile.masked> whole = team.merge(own);
-#pragma unroll 1
-  for (;; held = share.exponentiate(--chunk)) {
-    share.store(chunk, held.factor_in(whole, rate) * whole.reciprocal());
-    if (chunk == 0) break;
+    const Stats held = share.exponentiate(0);
+    store(0, held, team.merge(held));
   }
 }
 
