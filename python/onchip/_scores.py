@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from onchip import _core, _devices, _outputs
-from onchip._arrays import Array, as_integer, dtype_name, view
+from onchip._arrays import CPU, Array, as_integer, dtype_name, view
 
 if TYPE_CHECKING:
     from onchip._core import View
@@ -77,13 +77,19 @@ def attention_key_scores(
 
 
 def run_softmax(
-    x: Array, dim: int, scale: float, mask: Array | None, causal: bool | str, out: Array | None
+    x: Array,
+    dim: int,
+    scale: float,
+    mask: Array | None,
+    causal: bool | str,
+    out: Array | None,
+    overlap: bool = True,
 ) -> Array:
-    """A float64 `out` selects the reference."""
+    """A float64 `out` selects the reference. Only benchmarks turn `overlap` off."""
     op = "softmax"
     x_view = view(op, "x", x)
     mask_view = None if mask is None else view(op, "mask", mask)
-    options = _options(op, scale, causal, None, None)
+    options = _options(op, scale, causal, None, None, overlap)
     result = _outputs.new_like(x, x_view[3] or (1,)) if out is None else out
     out_view = view(op, "out", result)
     gradient = _outputs.wants_gradient(op, out, x, mask)
@@ -102,18 +108,29 @@ def run_attention(
     window: int | None,
     softcap: float | None,
     out: Array | None,
+    overlap: bool = True,
 ) -> Array:
-    """A float64 `out` selects the reference."""
+    """`out` and `overlap` are those of `run_softmax`."""
     op, q_view, k_view, shape = attention_operands(q, k, reduce)
     mask_view = None if mask is None else view(op, "mask", mask)
     if scale is None:
         scale = max(q.shape[3], 1) ** -0.5
-    options = _options(op, scale, causal, window, softcap)
+    options = _options(op, scale, causal, window, softcap, overlap)
     result = _outputs.new_like(q, shape, float32=bool(reduce)) if out is None else out
     out_view = view(op, "out", result)
     gradient = _outputs.wants_gradient(op, out, q, k, mask)
     stream = _devices.current_stream(q_view[2])
-    _core.attention_probs(q_view, k_view, mask_view, out_view, reduce or 0, options, stream)
+    scratch = 0, 0
+    if q_view[2] != CPU:
+        tokens = _loadable(q), _loadable(k)
+        q_view = q_view if tokens[0] is q else view(op, "q", tokens[0])
+        k_view = k_view if tokens[1] is k else view(op, "k", tokens[1])
+        if reduce:
+            buffer = q.new_empty(_core.key_scores_scratch(q_view) // q.itemsize)
+            scratch = buffer.data_ptr(), buffer.nbytes
+    _core.attention_probs(
+        q_view, k_view, mask_view, out_view, reduce or 0, options, *scratch, stream
+    )
     return _outputs.finish(result, out, gradient, q, k, mask)
 
 
@@ -138,6 +155,16 @@ def reduction(name: Any) -> int:
     return _REDUCTIONS[name]
 
 
+def _loadable(tokens: Array) -> Array:
+    """A GPU's copy engine needs contiguous tokens at multiples of 16 bytes."""
+    if isinstance(tokens, np.ndarray):
+        return tokens
+    batch, head, token, element = tokens.stride()
+    if element == 1 and (batch | head | token) % 8 == 0 and tokens.data_ptr() % 16 == 0:
+        return tokens
+    return tokens.new_empty(tokens.shape).copy_(tokens.detach())
+
+
 def _check_output(op: str, out: Array | None) -> None:
     _outputs.check_writable(op, out)
     if dtype_name(getattr(out, "dtype", None)) == "float64":
@@ -145,8 +172,8 @@ def _check_output(op: str, out: Array | None) -> None:
 
 
 def _options(
-    op: str, scale: Any, causal: Any, window: Any, softcap: Any
-) -> tuple[float, float, int, int]:
+    op: str, scale: Any, causal: Any, window: Any, softcap: Any, overlap: bool
+) -> tuple[float, float, int, int, bool]:
     """The fields of onchip_score_options."""
     if not isinstance(causal, int | str | np.bool_) or causal not in (False, True, "top_left"):
         raise ValueError(f"{op}: causal is {causal!r}; pass False, True or 'top_left'")
@@ -161,4 +188,4 @@ def _options(
         if value == 0:
             raise ValueError(f"{op}: {name} is 0; pass a positive number, or None")
     alignment = 2 if causal == "top_left" else int(causal)
-    return float(scale), float(softcap or 0), alignment, window or 0
+    return float(scale), float(softcap or 0), alignment, window or 0, overlap

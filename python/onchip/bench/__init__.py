@@ -11,10 +11,9 @@ from rich.console import Console
 
 import onchip
 from onchip import _core, _devices
-from onchip.bench import linear, probs, shapes, softmax, splitk
+from onchip.bench import linear, probs, shapes, softmax, splitk, sram
 
-_SUITES = {"linear": linear, "splitk": splitk, "softmax": softmax, "probs": probs}
-_CPU_ONLY = (softmax, probs)
+_SUITES = {"linear": linear, "splitk": splitk, "softmax": softmax, "probs": probs, "sram": sram}
 
 
 def add_suites(parser: argparse.ArgumentParser) -> None:
@@ -29,13 +28,14 @@ def add_suites(parser: argparse.ArgumentParser) -> None:
         add("--plot", type=Path, metavar="FILE", help="draw them there (needs matplotlib)")
         if suite in (linear, splitk):
             add("--m", type=shapes.positive, nargs="+", action="extend", help="numbers of tokens")
-            suite.add_arguments(command)
+        suite.add_arguments(command)
 
 
 def run(console: Console, args: argparse.Namespace) -> None:
     suite = _SUITES[args.suite]
     _check_outputs(args)
-    index = _devices.resolve(args.device or ("cpu" if suite in _CPU_ONLY else _devices.best()))
+    needs_cpu = args.dtype == "float32" and suite is not softmax
+    index = _devices.resolve(args.device or ("cpu" if needs_cpu else _devices.best()))
     device = _devices.name_of(index)
     hardware = _core.device_name(index)
     console.print(f"onchip {onchip.__version__} on {device} ({hardware}), {args.dtype}")

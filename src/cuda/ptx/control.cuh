@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 namespace onchip::cuda::ptx {
 
@@ -20,6 +21,8 @@ __device__ void compute_now(Words&... words) {
   const auto pin = [](auto& word) {
     if constexpr (sizeof(word) == 8) {
       asm volatile("" : "+l"(word));
+    } else if constexpr (std::is_same_v<decltype(word), float&>) {
+      asm volatile("" : "+f"(word));
     } else {
       asm volatile("" : "+r"(word));
     }
@@ -27,9 +30,30 @@ __device__ void compute_now(Words&... words) {
   (pin(words), ...);
 }
 
-// A barrier for the block's first `num_threads` threads.
+// Named barriers for part of a block: `num_threads` counts those that wait and those that signal.
+__device__ inline void await(int name, int num_threads) {
+  asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(num_threads) : "memory");
+}
+
+__device__ inline void signal(int name, int num_threads) {
+  asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(num_threads) : "memory");
+}
+
+// A barrier for the block's first `num_threads` threads. Its name must be a constant, or the block
+// takes all 16.
 __device__ inline void sync_first(int num_threads) {
   asm volatile("bar.sync 1, %0;" ::"r"(num_threads) : "memory");
+}
+
+// Moves registers between the block's warpgroups; each of a group's threads ends with kCount.
+template <int kCount>
+__device__ void give_up_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+}
+
+template <int kCount>
+__device__ void take_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
 }
 
 // Returns once the kernel ahead in the stream has ended and its writes are visible.

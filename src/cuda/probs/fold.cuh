@@ -1,0 +1,121 @@
+// Folds probabilities over the queries, in a fixed order: over a thread's rows, its warp's lanes and
+// the items of a head, and last the block's warps.
+#pragma once
+
+#include "cuda/device/score_tile.cuh"
+#include "cuda/probs/block.cuh"
+
+namespace onchip::cuda {
+
+template <ProbsKernel kKernel>
+class KeyFolder {
+ public:
+  static constexpr int kCount = kKernel.keys / kQuadLanes;
+
+  __device__ explicit KeyFolder(const ProbsBlock& block) : p_(block.p), block_(block) { clear_saved(); }
+
+  // Overwrites the weights.
+  __device__ void add(float (&weights)[kThreadRows][kCount], const float (&factors)[kThreadRows]) {
+    with_reduction([&](auto combine) {
+      float(&folded)[kCount] = weights[0];
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) {
+        folded[i] = combine(weights[0][i] * factors[0], weights[1][i] * factors[1]);
+      }
+      if constexpr (!kFoldsLanesLast) fold_lanes(folded, combine);
+#pragma unroll
+      for (int i = 0; i < kNumTotals; ++i) totals_[i] = combine(totals_[i], folded[i]);
+    });
+    if (++num_added_ == kMostAdded) save();
+  }
+
+  // For all consumers together, once a head's items are added.
+  __device__ void store(HeadIndex index) {
+    save();
+    const int num_threads = block_.num_consumer_threads();
+    ptx::sync_first(num_threads);  // every warp's totals are there
+    float* out = static_cast<float*>(p_.out) + index.offset(p_.out_strides);
+    const int first_key = block_.first_key(0);
+    const int num_keys = min(p_.num_keys - first_key, kCount * kQuadLanes);
+#pragma unroll 1
+    for (int key = threadIdx.x; key < num_keys; key += num_threads) {
+      double total = 0;
+      with_reduction([&](auto combine) {
+#pragma unroll 4
+        for (int warp = 0; warp < num_threads / kWarpSize; ++warp) {
+          total = combine(total, saved(warp)[key]);
+        }
+      });
+      out[(first_key + key) * p_.out_strides.col] = static_cast<float>(total);
+    }
+    ptx::sync_first(num_threads);  // and have been read
+    clear_saved();
+  }
+
+ private:
+  static constexpr int kKept = kCount / 8;  // of a thread's keys, once its lanes are folded
+  // Where registers allow, lanes are folded once for a head and not for each item.
+  static constexpr bool kFoldsLanesLast = kKernel.keys <= 128 && !kKernel.general;
+  static constexpr int kNumTotals = kFoldsLanesLast ? kCount : kKept;
+
+  // Of items in fp32, before their rounding errors could add up.
+  static constexpr int kMostAdded = 64;
+
+  // Moves the totals to fp64 in shared memory.
+  __device__ void save() {
+    with_reduction([&](auto combine) {
+      if constexpr (kFoldsLanesLast) fold_lanes(totals_, combine);
+      for (int i = 0; i < kKept; ++i) own_saved(i) = combine(own_saved(i), double{totals_[i]});
+    });
+#pragma unroll
+    for (float& total : totals_) total = 0;
+    num_added_ = 0;
+  }
+
+  __device__ void clear_saved() const {
+    for (int i = 0; i < kKept; ++i) own_saved(i) = 0;
+  }
+
+  __device__ double& own_saved(int i) const {
+    unsigned lane = TilePlace::lane();
+    ptx::compute_now(lane);  // or the address would hold a register throughout the kernel
+    return saved(block_.warp)[lane / kQuadLanes * kKept * kQuadLanes + lane % kQuadLanes * 2 + TilePlace::key_step(i)];
+  }
+
+  template <class Combine>
+  __device__ void fold_lanes(float (&folded)[kCount], Combine combine) const {
+    halve<kCount / 2, 16>(folded, combine);
+    halve<kCount / 4, 8>(folded, combine);
+    halve<kKept, 4>(folded, combine);
+  }
+
+  template <class Work>
+  __device__ void with_reduction(Work work) const {
+    if (p_.reduce == Reduce::kSum) {
+      work([](auto a, auto b) { return a + b; });
+    } else {
+      work([]<class T>(T a, T b) -> T { return ptx::max_or_nan(a, b); });
+    }
+  }
+
+  // Of two lanes kDistance apart, one takes over the first kHalf keys and the other the next.
+  template <int kHalf, int kDistance, class Combine>
+  __device__ void halve(float (&folded)[kCount], Combine combine) const {
+    const bool upper = (TilePlace::lane() & kDistance) != 0;
+#pragma unroll
+    for (int i = 0; i < kHalf; ++i) {
+      const float low = folded[i];
+      const float high = folded[kHalf + i];
+      folded[i] = combine(upper ? high : low, __shfl_xor_sync(~0U, upper ? low : high, kDistance));
+    }
+  }
+
+  __device__ double* saved(int warp) const { return ptx::shared_pointer<double>(block_.span(warp, 0)); }
+
+  const ProbsParams& p_;
+  const ProbsBlock& block_;
+  float totals_[kNumTotals] = {};
+  int num_added_ = 0;
+};
+
+}  // namespace onchip::cuda
