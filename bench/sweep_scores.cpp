@@ -62,15 +62,15 @@ auto fields_of(const cuda::SoftmaxPlan& plan) {
 
 auto fields_of(const cuda::ProbsPlan& plan) {
   return std::array{plan.kernel.keys, int{plan.kernel.streams},  plan.schedule.teams, plan.schedule.num_ranks,
-                    plan.schedule.num_clusters, plan.num_stages, plan.num_spans, int{plan.takes_turns}};
+                    plan.schedule.num_clusters, plan.num_stages, plan.num_spans, int{plan.takes_turns}, int{plan.by_hand}};
 }
 
 void add_variants(std::vector<cuda::SoftmaxPlan>&) {}
 void add_variants(std::vector<cuda::ProbsPlan>& plans) {
   for (size_t i = 0, n = plans.size(); i < n; ++i) {
     auto plan = plans[i];
-    plan.takes_turns = !plan.takes_turns;
-    if (plan.schedule.teams > 1) plans.push_back(plan);
+    plan.by_hand = true;
+    if (plan.kernel.pass == cuda::Pass::kProbs && plan.num_spans == 1) plans.push_back(plan);
   }
 }
 

@@ -25,6 +25,13 @@ template <class Int>
 struct Interval {
   Int begin;
   Int end;
+
+  [[nodiscard]] constexpr bool meets(Interval other) const {
+    return begin < other.end && other.begin < end;
+  }
+  [[nodiscard]] constexpr bool holds(Interval other) const {
+    return begin <= other.begin && other.end <= end;
+  }
 };
 
 using KeyRange = Interval<int64_t>;
@@ -46,22 +53,17 @@ class Band {
     return {std::min(std::max<Int>(end - window_, 0), Int{num_keys_}), std::min(end, Int{num_keys_})};
   }
 
-  // What any of the queries sees. Those past the last see nothing, and one comes before it.
-  [[nodiscard]] constexpr Interval<Int> keys_of(Interval<Int> queries) const {
-    return {keys_of(queries.begin).begin, keys_of(std::min(queries.end, Int{num_queries_}) - 1).end};
+  // What any of the queries sees. It may reach past the keys, and here and below it may end before it
+  // begins.
+  [[nodiscard]] constexpr Interval<Int> any_keys_of(Interval<Int> queries) const {
+    const Int end = queries.begin < num_queries_ ? first_end_ + queries.end - 1 : 0;
+    return {first_end_ + queries.begin - window_, end};
   }
 
-  // False only if none of the queries sees any of the keys.
-  [[nodiscard]] constexpr bool touches(Interval<Int> queries, Interval<Int> keys) const {
-    return (queries.begin < num_queries_) && (first_end_ + queries.end - 1 > keys.begin) &&
-           (first_end_ + queries.begin - window_ < keys.end);
-  }
-
-  // Whether they all exist, and every query sees every key.
-  [[nodiscard]] constexpr bool covers(Interval<Int> queries, Interval<Int> keys) const {
-    return (queries.end <= num_queries_) && (keys.end <= num_keys_) &&
-           (first_end_ + queries.begin >= keys.end) &&
-           (first_end_ + queries.end - 1 - window_ <= keys.begin);
+  // What every one of the queries sees.
+  [[nodiscard]] constexpr Interval<Int> common_keys_of(Interval<Int> queries) const {
+    const Int end = queries.end > num_queries_ ? 0 : std::min(first_end_ + queries.begin, Int{num_keys_});
+    return {first_end_ + queries.end - 1 - window_, end};
   }
 
   [[nodiscard]] constexpr Int num_queries() const { return num_queries_; }

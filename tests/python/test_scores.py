@@ -68,7 +68,10 @@ def test_softmax(backend, shape, dtype, causal, mask, scale, transposed, seed):
         onchip.reference.softmax(x, dim, scale=scale, **options), exact, 1e-12
     )
     assert onchip.softmax(x, dim, scale=scale, out=x, **options) is x
-    assert_equal(x, y)
+    if transposed and backend.device != "cpu":  # y is laid out differently, and summed so
+        assert_close(x, exact)
+    else:
+        assert_equal(x, y)
 
 
 @given(
@@ -141,10 +144,22 @@ def test_scores_of_the_lowest_finite_value(backend):
     assert_equal(onchip.softmax(x), np.float32(PAST_128_THEN_ALL))
 
 
-def test_huge_scores_stay_finite(backend):
-    q = backend.array(np.full((1, 1, 2, 64), 2.0**40), wide(backend))
-    k = backend.array(np.full((1, 1, 8, 64), -3 * 2.0**40), wide(backend))
-    assert_equal(onchip.attention_probs(q, k), 1 / 8)
+@pytest.mark.parametrize("keys", [8, 256, 512, 8192])
+@pytest.mark.parametrize("size", [4, 64, 2.0**40])
+def test_very_negative_scores_still_sum_to_one(backend, size, keys):
+    q = backend.array(np.full((1, 1, 2, 64), size), wide(backend))
+    k = backend.array(np.full((1, 1, keys, 64), -3 * size), wide(backend))
+    assert_equal(onchip.attention_probs(q, k), 1 / keys)
+    assert_close(onchip.attention_key_scores(q, k), np.full((1, 1, keys), 2 / keys))
+
+
+@pytest.mark.parametrize("slope", [0.001, 0.01, -0.01])
+def test_scores_that_keep_growing_or_falling(backend, slope):
+    q = backend.array(np.ones((1, 2, 70, 8)), "float16")
+    k = backend.array(np.ones((1, 1, 1, 8)) * (np.arange(9000)[:, None] - 6000) * slope / 8, "float16")
+    exact = exact_softmax(host(q) @ host(k).swapaxes(2, 3))
+    assert_close(onchip.attention_probs(q, k, scale=1.0), exact)
+    assert_close(onchip.attention_key_scores(q, k, scale=1.0), exact.sum(2))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])

@@ -32,6 +32,13 @@ struct RowLanes {
   // Of each of `values`, which go side by side so that their shuffles overlap.
   template <int kCount, class Combine>
   __device__ void reduce(float (&values)[kCount], Combine combine) const {
+    if (size == 4) {  // a third shuffle costs less than waiting for the first
+      for (float& value : values) {
+        const auto from = [&](int distance) { return __shfl_xor_sync(~0U, value, distance * step); };
+        value = combine(combine(value, from(1)), combine(from(2), from(3)));
+      }
+      return;
+    }
 #pragma unroll
     for (int distance = 1; distance < kWarpSize; distance *= 2) {
       if (distance >= size) break;
@@ -103,28 +110,29 @@ struct RowStats {
     for (int r = 0; r < kRows; ++r) rows[r].sum = sums[r];
   }
 
-  // Merges kParts parts of each row from each lane. Every lane gets the same bits.
+  // Merges every lane's parts, of which part i belongs to row i % kRows. Every lane gets the same
+  // bits. The array is flat because nvcc 13.0 zeroes a nested one, whatever its members' defaults.
   template <int kRows, int kParts>
-  __device__ static void merge_across(const RowStats (&parts)[kParts][kRows],
+  __device__ static void merge_across(const RowStats (&parts)[kParts],
                                       RowStats (&rows)[kRows], const RowLanes& lanes, float rate) {
     for (int r = 0; r < kRows; ++r) {
-      RowStats top = parts[0][r];
-      for (int i = 1; kBiased && i < kParts; ++i) top.bias = fmaxf(top.bias, parts[i][r].bias);
-      top.peak = parts[0][r].peak_over(top.bias);
-      for (int i = 1; i < kParts; ++i) top.peak = fmaxf(top.peak, parts[i][r].peak_over(top.bias));
+      RowStats top = parts[r];
+      for (int i = r + kRows; kBiased && i < kParts; i += kRows) top.bias = fmaxf(top.bias, parts[i].bias);
+      top.peak = parts[r].peak_over(top.bias);
+      for (int i = r + kRows; i < kParts; i += kRows) top.peak = fmaxf(top.peak, parts[i].peak_over(top.bias));
       rows[r] = {top.peak, 0, top.bias};
     }
     share_peaks(rows, lanes);
-    for (int r = 0; r < kRows; ++r) {
-      for (const auto& part : parts) rows[r].sum += part[r].sum * part[r].factor_in(rows[r], rate);
+    for (int i = 0; i < kParts; ++i) {
+      rows[i % kRows].sum += parts[i].sum * parts[i].factor_in(rows[i % kRows], rate);
     }
     share_sums(rows, lanes);
   }
 
   template <int kRows>
   __device__ static void merge_across(RowStats (&rows)[kRows], const RowLanes& lanes, float rate) {
-    RowStats parts[1][kRows];
-    for (int r = 0; r < kRows; ++r) parts[0][r] = rows[r];
+    RowStats parts[kRows];
+    for (int r = 0; r < kRows; ++r) parts[r] = rows[r];
     merge_across(parts, rows, lanes, rate);
   }
 
@@ -139,7 +147,13 @@ class RunningStats {
   __device__ void add(const RowStats<kBiased>& part, float rate) {
     const RowStats<kBiased> before = stats_;
     stats_.raise_to(part, rate);
-    const float added = lost_ * before.factor_in(stats_, rate) + part.sum * part.factor_in(stats_, rate);
+    lost_ *= before.factor_in(stats_, rate);
+    add(part.sum * part.factor_in(stats_, rate));
+  }
+
+  // Of weights against the peak so far.
+  __device__ void add(float part_sum) {
+    const float added = lost_ + part_sum;
     const float sum = __fadd_rn(stats_.sum, added);
     lost_ = added - __fsub_rn(sum, stats_.sum);
     stats_.sum = sum;

@@ -50,11 +50,10 @@ class ScoreTile {
   }
 
   // Reads the mask while the product runs. `mask_row(query)` is where a row of it starts.
+  // `is_whole` says that the band hides nothing here.
   template <class MaskRow>
-  __device__ void finish_product(const ScoreRule& rule, const TilePlace& place, MaskRow mask_row) {
+  __device__ void finish_product(const ScoreRule& rule, const TilePlace& place, bool is_whole, MaskRow mask_row) {
     const auto key = [&](int i) { return place.key(i); };
-    const bool is_whole = rule.band.covers({place.first_query, place.first_query + kWarpQueries},
-                                           {place.first_key, place.first_key + kKeys});
     float added[kThreadRows][kCount];
     if constexpr (kGeneral) {
 #pragma unroll
@@ -90,12 +89,22 @@ class ScoreTile {
   // Replaces the scores by their weights against `rows`, and adds those to the rows' sums.
   __device__ void weigh(Rows& rows, float rate) {
     exponentiate(rows, {0, 0}, rate);
-    float sums[kThreadRows][2] = {};
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) {
-      for (int r = 0; r < kThreadRows; ++r) sums[r][i % 2] += values[r][i];
-    }
-    for (int r = 0; r < kThreadRows; ++r) rows[r].sum += sums[r][0] + sums[r][1];
+    float sums[kThreadRows];
+    add_up(sums, [](int, float weight) { return weight; });
+    for (int r = 0; r < kThreadRows; ++r) rows[r].sum += sums[r];
+  }
+
+  // Adds the scores' weights against the peaks so far, which saves finding their own. False, with
+  // nothing changed, if some score of the warp is too far above those.
+  __device__ bool try_to_add(RunningStats<kGeneral> (&rows)[kThreadRows], float rate) const {
+    constexpr float kMaxSum = 0x1p16F;
+    const float offsets[] = {rows[0].total().peak * rate, rows[1].total().peak * rate};
+    if (kGeneral || !can_fuse(offsets[0], offsets[1])) return false;
+    float sums[kThreadRows];
+    add_up(sums, [&](int r, float score) { return ptx::exp2(fmaf(score, rate, -offsets[r])); });
+    if (!__all_sync(~0U, sums[0] + sums[1] < kMaxSum)) return false;
+    for (int r = 0; r < kThreadRows; ++r) rows[r].add(sums[r]);
+    return true;
   }
 
   // Replaces the scores by their probabilities in the whole `rows`.
@@ -104,8 +113,20 @@ class ScoreTile {
   }
 
  private:
-  // Up to here, rounding rate * peak costs no more than the scores' own rounding.
-  static constexpr float kMaxFusedExponent = 256;
+  // Whether rounding these products of rate and peak costs no more than the scores' own rounding.
+  __device__ static bool can_fuse(float first, float second) {
+    return __all_sync(~0U, !(fmaxf(fabsf(first), fabsf(second)) > 256));
+  }
+
+  template <class Term>
+  __device__ void add_up(float (&sums)[kThreadRows], Term term) const {
+    float halves[kThreadRows][2] = {};
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      for (int r = 0; r < kThreadRows; ++r) halves[r][i % 2] += term(r, values[r][i]);
+    }
+    for (int r = 0; r < kThreadRows; ++r) sums[r] = halves[r][0] + halves[r][1];
+  }
 
   template <bool kAdds>
   __device__ void start_chunk(uint32_t q, uint32_t k) {
@@ -143,7 +164,7 @@ class ScoreTile {
     for (int r = 0; r < kThreadRows; ++r) peaks[r] = rows[r].peak + (rows[r].bias - biases_[r]);
     // It runs once at most; an `if` would become predicated instructions, which always issue.
 #pragma unroll 1
-    while (__any_sync(~0U, fmaxf(fabsf(peaks[0]), fabsf(peaks[1])) * rate > kMaxFusedExponent)) {
+    while (!can_fuse(peaks[0] * rate, peaks[1] * rate)) {
       for_each([&](int r, float& score) { score -= peaks[r]; });
       peaks[0] = peaks[1] = 0;
       ptx::compute_now(peaks[0], peaks[1]);

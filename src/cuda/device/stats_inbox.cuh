@@ -41,16 +41,16 @@ class StatsInbox {
   }
 
   __device__ void merge_into(Stats (&stats)[kRows], float rate) const {
-    Stats parts[kBatch][kRows];
+    Stats parts[kBatch * kRows];
     for_each_share(num_parts_, [&](int part, int slot) {
       const Message message = *ptx::shared_pointer<Message>(first_ + part * part_bytes());
       for (int r = 0; r < kRows; ++r) {
         const auto word = [&](int i) { return __uint_as_float(message.at(r * kRowWords + i)); };
         const Stats found{word(0), word(1), kBiased ? word(2) : 0};
         if constexpr (kBatch == 1) {
-          parts[0][r].merge(found, rate);
+          parts[r].merge(found, rate);
         } else {
-          parts[slot][r] = found;
+          parts[slot * kRows + r] = found;
         }
       }
     });

@@ -39,7 +39,6 @@ inline constexpr std::array kProbsKernels = {
     ProbsKernel{Pass::kProbs, 256, false, false, 3},
     ProbsKernel{Pass::kProbs, 128, false, false, 4},
     ProbsKernel{Pass::kProbs, 128, false, true, 3},
-    ProbsKernel{Pass::kProbs, 256, true, false, 3},
     ProbsKernel{Pass::kProbs, 128, true, false, 4},
     ProbsKernel{Pass::kProbs, 128, true, true, 3},
     ProbsKernel{Pass::kStatsAndFold, 256, false, false, 3},
@@ -72,6 +71,7 @@ struct ProbsPlan {
   int num_stages = 1;
   int num_spans = 1;  // of each warp, on their way to memory
   bool takes_turns = false;
+  bool by_hand = false;
 
   // Shared memory: barriers, stages of keys, each team's queries, each warp's spans and inboxes.
   int stage_bytes = 0;

@@ -66,11 +66,13 @@ struct ScoreSchedule {
                                                  int rank) const {
     const ScoreItem first = item(items.begin);
     const ScoreItem last = item(items.end - 1);
-    const Interval<int> keys = band.keys_of(
+    const Interval<int> keys = band.any_keys_of(
         first.head == last.head ? Interval{first.first_query, last.queries().end}
                                 : Interval{0, query_tiles * kTileQueries});
-    return {steps_before(rank, by_tile_keys.divide(keys.begin)),
-            steps_before(rank, by_tile_keys.divide(keys.end + tile_keys - 1))};
+    const auto steps_below = [&](int key) {
+      return steps_before(rank, std::min(by_tile_keys.divide(std::max(key, 0)), int{key_tiles}));
+    };
+    return {steps_below(keys.begin), steps_below(keys.end + tile_keys - 1)};
   }
 };
 

@@ -47,9 +47,8 @@ struct ProbsBlock {
     return p.plan.schedule.steps_of(rounds.items(), p.rule.band, rank);
   }
 
-  __device__ bool sees(const ScoreItem& item, int step) const {
-    const int first = first_key(step);
-    return p.rule.band.touches(item.queries(), {first, first + p.plan.schedule.tile_keys});
+  __device__ Interval<int> keys_of(int step) const {
+    return {first_key(step), first_key(step) + p.plan.schedule.tile_keys};
   }
 
   __device__ SavedStats* saved_stats(int head, int query) const {

@@ -8,25 +8,32 @@
 
 namespace onchip::cuda {
 
-// Calls `use(tile)` or `hide()` for each of the team's items, and `close(head)` after each round.
+// For each of the team's items, calls `use(score)`, where `score(tile)` fills a tile, or `hide()`.
+// Calls `close(head)` after each round.
 template <class Team, class Use, class Hide, class Close>
 __device__ void for_each_held_tile(Team& team, const ProbsBlock& block, Use use, Hide hide,
                                    Close close) {
   for (ScoreRounds rounds = block.rounds(false); rounds.next();) {
+    // The next keys can be on their way while the last item is finished.
+    const auto free_keys_if_done = [&] {
+      if (!team.has_more(rounds)) team.free_keys();
+    };
     team.await_keys();
+    free_keys_if_done();
     while (team.take_item(rounds)) {
-      if (block.sees(team.item(), 0)) {
-        typename Team::Tile tile;
-        team.await_queries();
-        team.score(tile, 0);
-        team.free_queries();
-        use(tile);
+      if (team.sees(0)) {
+        use([&](typename Team::Tile& tile) {
+          team.await_queries();
+          team.score(tile, 0);
+          team.free_queries();
+          free_keys_if_done();
+        });
       } else {
         team.skip_turn();
+        free_keys_if_done();
         hide();
       }
     }
-    team.free_keys();
     close(block.p.plan.schedule.item(rounds.items().begin).head);
   }
 }
@@ -59,8 +66,10 @@ template <class Element, ProbsKernel kKernel>
 __device__ void write_held(const ProbsParams& p, const ProbsBlock& block) {
   Team<Element, kKernel> team(block);
   SpanWriter<Element> writer(block);
-  const auto write = [&](auto& tile) {
+  const auto write = [&](auto score) {
+    typename Team<Element, kKernel>::Tile tile;
     float factors[kThreadRows];
+    score(tile);
     weigh_held_tile(team, tile, p.rule.rate, factors);
     writer.store(tile.values, factors, {p, team.item().head}, team.place(0));
   };
@@ -78,9 +87,11 @@ __device__ void fold_held(const ProbsParams& p, const ProbsBlock& block) {
   using Rows = typename Team<Element, kKernel>::Rows;
   Team<Element, kKernel> team(block);
   KeyFolder<kKernel> folder(block);
-  const auto fold = [&](auto& tile) {
+  const auto fold = [&](auto score) {
+    typename Team<Element, kKernel>::Tile tile;
     float factors[kThreadRows] = {1, 1};
     if constexpr (kKernel.pass == Pass::kStatsAndFold) {
+      score(tile);
       weigh_held_tile(team, tile, p.rule.rate, factors);
     } else {
       Rows rows;
@@ -89,6 +100,7 @@ __device__ void fold_held(const ProbsParams& p, const ProbsBlock& block) {
         const SavedStats saved = *block.saved_stats(team.item().head, query);
         rows[r] = {saved.peak, saved.sum, kKernel.general ? saved.bias : 0};
       }
+      score(tile);
       tile.normalize(rows, p.rule.rate);
     }
     folder.add(tile.values, factors);

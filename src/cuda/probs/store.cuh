@@ -21,37 +21,63 @@ __device__ inline uint4 shifted(uint4 low, uint4 high, int skipped) {
   return {words[0], words[1], words[2], words[3]};
 }
 
-// The copy engine needs rows aligned to 16 bytes, which most lengths do not give. Half a warp then
-// writes each row: its aligned middle in runs of 8, and its edges one by one. The other half takes
-// the row 8 further on, which is aligned alike.
-__device__ inline void store_unaligned(uint32_t span, uint16_t* out, const HeadStrides& strides,
-                                       int num_rows, int num_keys) {
-  constexpr int kRun = kVectorBytes / 2;
-  constexpr int kRowLanes = kSpanKeys / kRun;
-  unsigned lane = TilePlace::lane();
-  ptx::compute_now(lane);  // or what follows from it would hold registers throughout the kernel
-  const int member = lane % kRowLanes;
-  const int first = member * kRun;
-  const int first_row = lane / kRowLanes * 8;
-  uint32_t address = reinterpret_cast<uintptr_t>(out);
-  out += first_row * strides.row;
+// Where a span goes.
+struct SpanTarget {
+  uint16_t* first;
+  const HeadStrides& strides;
+  int num_rows;
+  int num_keys;
+
+  // Keys before a contiguous row's first aligned run of 8.
+  __device__ int head_of(unsigned row) const {
+    const auto start = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(first));
+    return -(start / 2 + row * static_cast<uint32_t>(strides.row)) % 8;
+  }
+};
+
+// Half a warp writes each row. The other half takes the row 8 further on, which is aligned alike.
+template <bool kAligned>
+__device__ void store_runs(uint32_t span, const SpanTarget& target, unsigned lane) {
+  constexpr int kBatch = kAligned ? 4 : 2;
+  const int key = lane % 16 * 8;
+  const int half = lane / 16 * 8;
+  span += half * kChunkBytes;
+  uint16_t* out = target.first + half * target.strides.row + key;
 #pragma unroll 1
-  for (int row = 0; row < 8; ++row, out += strides.row, address += 2 * strides.row) {
-    const int to_boundary = -address / 2 % kRun;
-    const int head = strides.col == 1 ? min(to_boundary, num_keys) : num_keys;
-    const int middle = (num_keys - head) & -kRun;
-    const auto at = [&](int key) { return span + first_row * kChunkBytes + span_offset(row, key); };
-    const uint4 low = ptx::load_shared(at(first));
-    const uint4 high = ptx::load_shared(at((first + kRun) % kSpanKeys));
-    if (first_row + row >= num_rows) continue;
+  for (int first = 0; first < 8; first += kBatch) {
+    uint4 values[kBatch];
+#pragma unroll
+    for (int row = first; row < first + kBatch; ++row) {
+      values[row - first] = ptx::load_shared(span + span_offset(row, key));
+      if constexpr (!kAligned) {
+        const uint4 next = ptx::load_shared(span + span_offset(row, (key + 8) % kSpanKeys));
+        values[row - first] = shifted(values[row - first], next, target.head_of(row));
+      }
+    }
+#pragma unroll
+    for (int row = first; row < first + kBatch; ++row, out += target.strides.row) {
+      const int head = kAligned ? 0 : target.head_of(row);
+      if (half + row < target.num_rows && head + key + 8 <= target.num_keys) {
+        __stwb(reinterpret_cast<uint4*>(out + head), values[row - first]);
+      }
+    }
+  }
+}
+
+// Four lanes take each row, and the one 8 further on.
+__device__ inline void store_edges(uint32_t span, const SpanTarget& target, unsigned lane) {
+  const int row = lane / kQuadLanes;
+  const int head = target.strides.col == 1 ? min(target.head_of(row), target.num_keys) : target.num_keys;
+  const int middle = (target.num_keys - head) & -8;
+  uint16_t* out = target.first + row * target.strides.row;
 #pragma unroll 1
-    for (int edge = member; edge < num_keys - middle; edge += kRowLanes) {
-      const int key = edge < head ? edge : edge + middle;
-      out[key * strides.col] = *ptx::shared_pointer<uint16_t>(at(key));
-    }
-    if (first < middle) {
-      __stwb(reinterpret_cast<uint4*>(out + head + first), shifted(low, high, to_boundary));
-    }
+  for (int edge = lane % kQuadLanes; edge < target.num_keys - middle; edge += kQuadLanes) {
+    const int key = edge < head ? edge : edge + middle;
+    const auto* from = ptx::shared_pointer<uint16_t>(span + span_offset(row, key));
+    const uint16_t values[] = {from[0], from[8 * kChunkInputs]};
+    uint16_t* to = out + key * target.strides.col;
+    if (row < target.num_rows) to[0] = values[0];
+    if (row + 8 < target.num_rows) to[8 * target.strides.row] = values[1];
   }
 }
 
@@ -114,14 +140,21 @@ class SpanWriter {
 
   __device__ void send(uint32_t span, HeadIndex index, const TilePlace& place) const {
     const int first_key = place.first_key;
-    if (!p_.out_is_aligned) {
+    if (!p_.out_is_aligned || p_.plan.by_hand) {
       const HeadStrides& strides = p_.out_strides;
-      __syncwarp();
-      store_unaligned(span,
-                      static_cast<uint16_t*>(p_.out) + index.offset(strides) +
+      const SpanTarget target{static_cast<uint16_t*>(p_.out) + index.offset(strides) +
                           place.first_query * strides.row + first_key * strides.col,
                       strides, p_.rule.band.num_queries() - place.first_query,
-                      min(p_.num_keys - first_key, kSpanKeys));
+                      min(p_.num_keys - first_key, kSpanKeys)};
+      unsigned lane = TilePlace::lane();
+      ptx::compute_now(lane);  // or what follows from it would hold registers throughout the kernel
+      __syncwarp();
+      if (p_.out_is_aligned) {
+        store_runs<true>(span, target, lane);
+      } else {
+        if (strides.col == 1) store_runs<false>(span, target, lane);
+        store_edges(span, target, lane);
+      }
       return;
     }
     isa::fence_proxy_async(isa::space_shared);

@@ -9,12 +9,12 @@ namespace onchip::cuda {
 
 // Calls `use(tile, step)` for each step that the team's item sees, if it has one.
 template <class Team, class Use>
-__device__ void sweep(Team& team, const ProbsBlock& block, Interval<int> steps, bool has_item,
+__device__ void sweep(Team& team, Interval<int> steps, bool has_item,
                       Use use) {
 #pragma unroll 1
   for (int step = steps.begin; step < steps.end; ++step) {
     team.await_keys();
-    if (has_item && block.sees(team.item(), step)) {
+    if (has_item && team.sees(step)) {
       typename Team::Tile tile;
       team.score(tile, step);
       team.free_keys();
@@ -39,7 +39,8 @@ __device__ void run_streamed(const ProbsParams& p, const ProbsBlock& block) {
     if (has_item) team.await_queries();
 
     RunningStats<kKernel.general> running[kThreadRows];
-    sweep(team, block, steps, has_item, [&](Tile& tile, int) {
+    sweep(team, steps, has_item, [&](Tile& tile, int) {
+      if (tile.try_to_add(running, rate)) return;
       typename Tile::Rows part;
       tile.find_peaks(part);
       tile.weigh(part, rate);
@@ -52,7 +53,7 @@ __device__ void run_streamed(const ProbsParams& p, const ProbsBlock& block) {
     }
 
     if constexpr (kKernel.pass == Pass::kProbs) {
-      sweep(team, block, steps, has_item, [&](Tile& tile, int step) {
+      sweep(team, steps, has_item, [&](Tile& tile, int step) {
         tile.normalize(rows, rate);
         writer.store(tile.values, {1, 1}, index, team.place(step));
       });
@@ -62,11 +63,10 @@ __device__ void run_streamed(const ProbsParams& p, const ProbsBlock& block) {
 
     if constexpr (kKernel.pass == Pass::kProbs) {
       const int num_steps = p.plan.schedule.steps_before(block.rank, p.plan.schedule.key_tiles);
-      const bool sees_all = p.rule.band.covers({0, p.rule.band.num_queries()}, {0, p.num_keys});
+      const bool sees_all = team.sees(0) && team.sees(num_steps - 1);
 #pragma unroll 1
       for (int step = 0; step < num_steps && !sees_all; ++step) {
-        if (step >= steps.begin && step < steps.end && block.sees(team.item(), step)) continue;
-        writer.store_zeros(kKernel.keys, index, team.place(step));
+        if (!team.sees(step)) writer.store_zeros(kKernel.keys, index, team.place(step));
       }
     } else if (block.rank == 0 && TilePlace::quad().member == 0) {
       for (int r = 0; r < kThreadRows; ++r) {

@@ -21,15 +21,21 @@ class Team {
     if (block.team() == p_.plan.schedule.teams - 1) pass_turn();
   }
 
+  __device__ bool has_more(const ScoreRounds& rounds) const { return next_item_ < rounds.items().end; }
+
   // Takes the team's next item, if it is in this round.
   __device__ bool take_item(const ScoreRounds& rounds) {
-    if (next_item_ >= rounds.items().end) return false;
+    if (!has_more(rounds)) return false;
     item_ = p_.plan.schedule.item(next_item_);
+    any_keys_ = p_.rule.band.any_keys_of(item_.queries());
+    common_keys_ = p_.rule.band.common_keys_of(item_.queries());
     next_item_ += p_.plan.schedule.teams;
     return true;
   }
 
   __device__ const ScoreItem& item() const { return item_; }
+
+  __device__ bool sees(int step) const { return any_keys_.meets(block_.keys_of(step)); }
 
   __device__ TilePlace place(int step) const {
     return {item_.first_query + block_.first_query(), block_.first_key(step)};
@@ -52,7 +58,7 @@ class Team {
     await_turn();
     tile.start_product(block_.queries(block_.team()), block_.keys(keys_.stage), p_.head_dim);
     pass_turn();
-    tile.finish_product(p_.rule, place(step), [&](int query) {
+    tile.finish_product(p_.rule, place(step), common_keys_.holds(block_.keys_of(step)), [&](int query) {
       return HeadIndex(p_, item_.head).offset(p_.mask_strides) + query * p_.mask_strides.row;
     });
   }
@@ -93,6 +99,8 @@ class Team {
   const ProbsBlock& block_;
   int next_item_;
   ScoreItem item_{};
+  Interval<int> any_keys_{};
+  Interval<int> common_keys_{};
   Cursor keys_;
   uint32_t num_query_tiles_ = 0;
   uint32_t num_merges_ = 0;

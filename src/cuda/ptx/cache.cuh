@@ -29,6 +29,11 @@ __device__ inline void bulk_prefetch_l2(const void* from, uint32_t num_bytes, ui
                "r"(num_bytes), "l"(policy));
 }
 
+__device__ inline void prefetch_box_l2(const void* map, int4 corner) {
+  asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(map),
+               "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(corner.w));
+}
+
 __device__ inline void prefetch_tensor_map(const void* map) {
   asm volatile("prefetch.tensormap [%0];" ::"l"(map));
 }

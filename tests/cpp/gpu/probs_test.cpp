@@ -72,7 +72,7 @@ void expect_plans_match(std::initializer_list<Reduce> reductions,
     for (const Pass pass : passes) {
       for (cuda::ProbsPlan plan : random.plans(pass)) {
         if (seen[kind_of(plan, problem)]++ > trial / 20) continue;
-        plan.takes_turns = plan.schedule.teams > 1 && trial % 2;
+        plan.by_hand = trial % 2;
         const auto launch = [&](const cuda::ProbsPlan& each) {
           require(cuda::launch_plan(problem, each, gpu_info()));
         };

@@ -78,8 +78,8 @@ TEST(Band, JudgesTilesAsItsRowsDo) {
       const Interval<int> seen = band.keys_of(query);
       count += std::max(std::min(seen.end, keys.end) - std::max(seen.begin, keys.begin), 0);
     }
-    ASSERT_TRUE(count == 0 || band.touches(queries, keys));
-    ASSERT_EQ(band.covers(queries, keys), count == (queries.end - queries.begin) * (keys.end - keys.begin));
+    ASSERT_TRUE(count == 0 || band.any_keys_of(queries).meets(keys));
+    ASSERT_EQ(band.common_keys_of(queries).holds(keys), count == (queries.end - queries.begin) * (keys.end - keys.begin));
   }
 }
 
@@ -97,11 +97,11 @@ void expect_covers(const ProbsPlan& plan, const ProbsShape& shape, const Band<in
       for (int index = items.begin; index < items.end; ++index) {
         const ScoreItem item = schedule.item(index);
         ASSERT_EQ(item.head / shape.group_heads, schedule.item(items.begin).head / shape.group_heads);
-        const Interval<int> keys = band.keys_of(item.queries());
+        const Interval<int> keys = band.any_keys_of(item.queries());
         for (int step = 0; step < schedule.steps_before(rank, schedule.key_tiles); ++step) {
           const int first_key = schedule.first_key(rank, step);
           ++visits[{item.head, item.first_query, first_key}];
-          const bool needed = std::max(keys.begin, first_key) < std::min(keys.end, first_key + plan.kernel.keys);
+          const bool needed = keys.meets({first_key, first_key + plan.kernel.keys});
           ASSERT_TRUE(!needed || (step >= steps.begin && step < steps.end));
         }
       }
