@@ -11,8 +11,10 @@ namespace onchip::bench {
 
 using testing::require;
 
-// Microseconds for one of `num_rounds` calls of `launch(round, stream)`: the median of three replays.
-inline double time_us(int64_t num_rounds, const std::function<void(int64_t, cudaStream_t)>& launch) {
+// Microseconds for one of `num_rounds` calls of `launch(round, stream)`: the median of three
+// replays.
+inline double time_us(int64_t num_rounds,
+                      const std::function<void(int64_t, cudaStream_t)>& launch) {
   static cudaStream_t stream = nullptr;
   static std::array<cudaEvent_t, 4> marks{};
   if (stream == nullptr) {

@@ -61,8 +61,9 @@ auto fields_of(const cuda::SoftmaxPlan& plan) {
 }
 
 auto fields_of(const cuda::ProbsPlan& plan) {
-  return std::array{plan.kernel.keys, int{plan.kernel.streams},  plan.schedule.teams, plan.schedule.num_ranks,
-                    plan.schedule.num_clusters, plan.num_stages, plan.num_spans, int{plan.takes_turns}, int{plan.by_hand}};
+  return std::array{plan.kernel.keys,        int{plan.kernel.streams},   plan.schedule.teams,
+                    plan.schedule.num_ranks, plan.schedule.num_clusters, plan.num_stages,
+                    plan.num_spans,          int{plan.takes_turns},      int{plan.by_hand}};
 }
 
 void add_variants(std::vector<cuda::SoftmaxPlan>&) {}
@@ -111,7 +112,9 @@ double sweep_softmax(const std::string& line, std::istream& words, Pool& pool) {
   const auto next_problem = [&] {
     const auto [element_bytes, rows, cols, transposed, causal, masked] = numbers;
     const DType dtype = element_bytes == 2 ? DType::kBFloat16 : DType::kFloat32;
-    SoftmaxProblem problem{pool.input(dtype, {rows, cols}), {}, pool.output(dtype, {rows, cols}),
+    SoftmaxProblem problem{pool.input(dtype, {rows, cols}),
+                           {},
+                           pool.output(dtype, {rows, cols}),
                            options_of(causal != 0)};
     if (transposed != 0) problem.x.strides = problem.y.strides = {1, rows};
     if (masked != 0) problem.mask = pool.input(dtype, {rows, cols});

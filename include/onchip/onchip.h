@@ -95,12 +95,12 @@ typedef enum onchip_causal {
 
 /* Applied to the scores in this order, and then the mask. */
 typedef struct onchip_score_options {
-  double scale;   /* has no default: for attention it is usually 1 / sqrt(dim) */
-  double softcap; /* c gives c * tanh(score / c); 0 for none */
-  int64_t window; /* with `causal`, keeps this many keys up to the query's own; 0 for all */
-  int32_t causal; /* an onchip_causal */
+  double scale;       /* has no default: for attention it is usually 1 / sqrt(dim) */
+  double softcap;     /* c gives c * tanh(score / c); 0 for none */
+  int64_t window;     /* with `causal`, keeps this many keys up to the query's own; 0 for all */
+  int32_t causal;     /* an onchip_causal */
   int32_t no_overlap; /* turns programmatic dependent launch off */
-  void* scratch; /* for key scores on a GPU; aligned to 16 */
+  void* scratch;      /* for key scores on a GPU; aligned to 16 */
   int64_t scratch_bytes;
 } onchip_score_options;
 

@@ -196,7 +196,8 @@ int64_t key_scores_scratch(nb::handle q) {
 
 // `reduce` is 0 for the probabilities themselves.
 void attention_probs(nb::handle q, nb::handle k, nb::handle mask, nb::handle out, int32_t reduce,
-                     nb::handle fields, uintptr_t scratch, int64_t scratch_bytes, uintptr_t stream) {
+                     nb::handle fields, uintptr_t scratch, int64_t scratch_bytes,
+                     uintptr_t stream) {
   onchip_score_options options = score_options(fields);
   options.scratch = address_of(scratch);
   options.scratch_bytes = scratch_bytes;

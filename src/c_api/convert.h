@@ -41,7 +41,8 @@ inline Tensor from_c(const onchip_tensor& view) {
 }
 
 inline ScoreOptions from_c(const onchip_score_options& options) {
-  return {options.scale, options.softcap, static_cast<Causal>(options.causal), options.window, options.no_overlap == 0};
+  return {options.scale, options.softcap, static_cast<Causal>(options.causal), options.window,
+          options.no_overlap == 0};
 }
 
 // A tensor that may be absent.

@@ -226,8 +226,8 @@ onchip_status onchip_attention_key_scores(const onchip_tensor* q, const onchip_t
       return invalid_value(kOp, ": reduce is ", reduce, "; pass ONCHIP_SUM or ONCHIP_MAX");
     }
     return ops::attention_probs(from_c(*q), from_c(*k), c_api::OptionalTensor(mask).get(),
-                                from_c(*out), static_cast<Reduce>(reduce), from_c(*options), {options->scratch, options->scratch_bytes},
-                                stream);
+                                from_c(*out), static_cast<Reduce>(reduce), from_c(*options),
+                                {options->scratch, options->scratch_bytes}, stream);
   });
 }
 

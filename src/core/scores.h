@@ -17,7 +17,7 @@ struct ScoreOptions {
   double scale = 1;
   double softcap = 0;  // 0 for none
   Causal causal = Causal::kNone;
-  int64_t window = 0;  // 0 for none
+  int64_t window = 0;   // 0 for none
   bool overlap = true;  // may start while the kernel ahead of it runs
 };
 
@@ -41,7 +41,10 @@ template <class Int>
 class Band {
  public:
   constexpr Band(const ScoreOptions& options, Int num_queries, Int num_keys)
-      : num_queries_(num_queries), num_keys_(num_keys), first_end_(num_keys), window_(num_queries + num_keys) {
+      : num_queries_(num_queries),
+        num_keys_(num_keys),
+        first_end_(num_keys),
+        window_(num_queries + num_keys) {
     if (options.causal == Causal::kNone) return;
     first_end_ = options.causal == Causal::kTopLeft ? 1 : num_keys - num_queries + 1;
     if (options.window != 0) window_ = static_cast<Int>(std::min<int64_t>(options.window, window_));
@@ -50,11 +53,12 @@ class Band {
   // Both ends grow with the query.
   [[nodiscard]] constexpr Interval<Int> keys_of(Int query) const {
     const Int end = std::max<Int>(first_end_ + query, 0);
-    return {std::min(std::max<Int>(end - window_, 0), Int{num_keys_}), std::min(end, Int{num_keys_})};
+    return {std::min(std::max<Int>(end - window_, 0), Int{num_keys_}),
+            std::min(end, Int{num_keys_})};
   }
 
-  // What any of the queries sees. It may reach past the keys, and here and below it may end before it
-  // begins.
+  // What any of the queries sees. It may reach past the keys, and here and below it may end before
+  // it begins.
   [[nodiscard]] constexpr Interval<Int> any_keys_of(Interval<Int> queries) const {
     const Int end = queries.begin < num_queries_ ? first_end_ + queries.end - 1 : 0;
     return {first_end_ + queries.begin - window_, end};
@@ -62,7 +66,8 @@ class Band {
 
   // What every one of the queries sees.
   [[nodiscard]] constexpr Interval<Int> common_keys_of(Interval<Int> queries) const {
-    const Int end = queries.end > num_queries_ ? 0 : std::min(first_end_ + queries.begin, Int{num_keys_});
+    const Int end =
+        queries.end > num_queries_ ? 0 : std::min(first_end_ + queries.begin, Int{num_keys_});
     return {first_end_ + queries.end - 1 - window_, end};
   }
 

@@ -106,8 +106,9 @@ Status check_scratch(Scratch scratch, const AttentionProblem& problem) {
   if (needed == 0) return Status::ok();
   const auto address = reinterpret_cast<uintptr_t>(scratch.data);
   if (address == 0 || address % kAlignment != 0 || scratch.num_bytes < needed) {
-    return invalid_value(kKeyScores, ": scratch has ", scratch.num_bytes, " bytes at ", scratch.data,
-                         "; pass ", needed, " on ", device, ", aligned to ", kAlignment);
+    return invalid_value(kKeyScores, ": scratch has ", scratch.num_bytes, " bytes at ",
+                         scratch.data, "; pass ", needed, " on ", device, ", aligned to ",
+                         kAlignment);
   }
   const Tensor bytes{scratch.data, DType::kBool, device, {needed}, {1}};
   const auto apart_from = [&](const char* name, const Tensor& other) {
@@ -190,7 +191,8 @@ Status attention_probs(const Tensor& q, const Tensor& k, const Tensor* mask, con
               : check_output(output, q.dtype, q.device, scores, "[batch, heads, queries, keys]"));
   ONCHIP_TRY(check_apart(output, queries));
   ONCHIP_TRY(check_apart(output, keys));
-  AttentionProblem problem{q, k, {}, reduces ? with_one_row(out) : out, reduce, options, stream, scratch.data};
+  AttentionProblem problem{q,      k,       {},     reduces ? with_one_row(out) : out,
+                           reduce, options, stream, scratch.data};
   ONCHIP_TRY(broadcast_mask(mask, output, scores, problem.mask));
 
   const Backend* backend = nullptr;

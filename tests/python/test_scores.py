@@ -156,7 +156,9 @@ def test_very_negative_scores_still_sum_to_one(backend, size, keys):
 @pytest.mark.parametrize("slope", [0.001, 0.01, -0.01])
 def test_scores_that_keep_growing_or_falling(backend, slope):
     q = backend.array(np.ones((1, 2, 70, 8)), "float16")
-    k = backend.array(np.ones((1, 1, 1, 8)) * (np.arange(9000)[:, None] - 6000) * slope / 8, "float16")
+    k = backend.array(
+        np.ones((1, 1, 1, 8)) * (np.arange(9000)[:, None] - 6000) * slope / 8, "float16"
+    )
     exact = exact_softmax(host(q) @ host(k).swapaxes(2, 3))
     assert_close(onchip.attention_probs(q, k, scale=1.0), exact)
     assert_close(onchip.attention_key_scores(q, k, scale=1.0), exact.sum(2))

@@ -23,8 +23,8 @@ __device__ uint32_t round_pair(float low, float high) {
 template <class Element, int kCount>
 struct alignas(kCount * sizeof(Element) < 16 ? kCount * sizeof(Element) : 16) Packet {
   static constexpr int kBytes = kCount * sizeof(Element);
-  using Word = std::conditional_t<kBytes == 1, uint8_t,
-                                  std::conditional_t<kBytes == 2, uint16_t, uint32_t>>;
+  using Word =
+      std::conditional_t<kBytes == 1, uint8_t, std::conditional_t<kBytes == 2, uint16_t, uint32_t>>;
   Word words[kBytes / sizeof(Word)] = {};
 
   __device__ static Packet at(const Element* address) {

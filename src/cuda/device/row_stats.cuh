@@ -34,7 +34,9 @@ struct RowLanes {
   __device__ void reduce(float (&values)[kCount], Combine combine) const {
     if (size == 4) {  // a third shuffle costs less than waiting for the first
       for (float& value : values) {
-        const auto from = [&](int distance) { return __shfl_xor_sync(~0U, value, distance * step); };
+        const auto from = [&](int distance) {
+          return __shfl_xor_sync(~0U, value, distance * step);
+        };
         value = combine(combine(value, from(1)), combine(from(2), from(3)));
       }
       return;
@@ -42,7 +44,8 @@ struct RowLanes {
 #pragma unroll
     for (int distance = 1; distance < kWarpSize; distance *= 2) {
       if (distance >= size) break;
-      for (float& value : values) value = combine(value, __shfl_xor_sync(~0U, value, distance * step));
+      for (float& value : values)
+        value = combine(value, __shfl_xor_sync(~0U, value, distance * step));
     }
   }
 };
@@ -113,13 +116,15 @@ struct RowStats {
   // Merges every lane's parts, of which part i belongs to row i % kRows. Every lane gets the same
   // bits. The array is flat because nvcc 13.0 zeroes a nested one, whatever its members' defaults.
   template <int kRows, int kParts>
-  __device__ static void merge_across(const RowStats (&parts)[kParts],
-                                      RowStats (&rows)[kRows], const RowLanes& lanes, float rate) {
+  __device__ static void merge_across(const RowStats (&parts)[kParts], RowStats (&rows)[kRows],
+                                      const RowLanes& lanes, float rate) {
     for (int r = 0; r < kRows; ++r) {
       RowStats top = parts[r];
-      for (int i = r + kRows; kBiased && i < kParts; i += kRows) top.bias = fmaxf(top.bias, parts[i].bias);
+      for (int i = r + kRows; kBiased && i < kParts; i += kRows)
+        top.bias = fmaxf(top.bias, parts[i].bias);
       top.peak = parts[r].peak_over(top.bias);
-      for (int i = r + kRows; i < kParts; i += kRows) top.peak = fmaxf(top.peak, parts[i].peak_over(top.bias));
+      for (int i = r + kRows; i < kParts; i += kRows)
+        top.peak = fmaxf(top.peak, parts[i].peak_over(top.bias));
       rows[r] = {top.peak, 0, top.bias};
     }
     share_peaks(rows, lanes);

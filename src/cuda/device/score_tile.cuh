@@ -52,7 +52,8 @@ class ScoreTile {
   // Reads the mask while the product runs. `mask_row(query)` is where a row of it starts.
   // `is_whole` says that the band hides nothing here.
   template <class MaskRow>
-  __device__ void finish_product(const ScoreRule& rule, const TilePlace& place, bool is_whole, MaskRow mask_row) {
+  __device__ void finish_product(const ScoreRule& rule, const TilePlace& place, bool is_whole,
+                                 MaskRow mask_row) {
     const auto key = [&](int i) { return place.key(i); };
     float added[kThreadRows][kCount];
     if constexpr (kGeneral) {
@@ -162,7 +163,7 @@ class ScoreTile {
   __device__ void exponentiate(const Rows& rows, const float (&less)[kThreadRows], float rate) {
     float peaks[kThreadRows];
     for (int r = 0; r < kThreadRows; ++r) peaks[r] = rows[r].peak + (rows[r].bias - biases_[r]);
-    // It runs once at most; an `if` would become predicated instructions, which always issue.
+      // It runs once at most; an `if` would become predicated instructions, which always issue.
 #pragma unroll 1
     while (!can_fuse(peaks[0] * rate, peaks[1] * rate)) {
       for_each([&](int r, float& score) { score -= peaks[r]; });

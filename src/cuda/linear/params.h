@@ -6,8 +6,8 @@
 #include <cstdint>
 
 #include "core/dtype.h"
-#include "cuda/plan/linear_plan.h"
 #include "cuda/plan/divisor.h"
+#include "cuda/plan/linear_plan.h"
 
 namespace onchip::cuda {
 

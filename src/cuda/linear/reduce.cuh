@@ -139,7 +139,8 @@ class Reducer {
     if (p_.y.in_pairs) {
       auto* pairs = reinterpret_cast<uint32_t*>(y_);
       pairs[0] = round_pair<typename Tile::Element>(sum.x, sum.z);
-      if (has_second_token_) pairs[p_.y.row_stride >> 1] = round_pair<typename Tile::Element>(sum.y, sum.w);
+      if (has_second_token_)
+        pairs[p_.y.row_stride >> 1] = round_pair<typename Tile::Element>(sum.y, sum.w);
     } else if (p_.y.dtype == DType::kFloat32) {
       store_each<float>(sum);
     } else {

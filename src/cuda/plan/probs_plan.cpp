@@ -21,7 +21,10 @@ ScoreSchedule schedule_of(const ProbsShape& shape, int tile_keys, int teams, int
           .job_items = job_items,
           .teams = teams,
           .num_ranks = num_ranks,
-.by_tile_keys = Divisor(tile_keys), .by_query_tiles = Divisor(query_tiles), .by_job_items = Divisor(job_items), .by_ranks = Divisor(num_ranks),
+          .by_tile_keys = Divisor(tile_keys),
+          .by_query_tiles = Divisor(query_tiles),
+          .by_job_items = Divisor(job_items),
+          .by_ranks = Divisor(num_ranks),
           .grain = folds(shape.pass) ? query_tiles : 1};
 }
 
@@ -92,7 +95,8 @@ std::vector<ProbsPlan> candidate_plans(const ProbsShape& shape, const DeviceInfo
       for (int teams = 1; teams <= kernel.max_teams; ++teams) {
         add_plans({.kernel = kernel,
                    .schedule = schedule_of(shape, kernel.keys, teams, ranks),
-                   .cluster_size = cluster_size, .takes_turns = teams > 1},
+                   .cluster_size = cluster_size,
+                   .takes_turns = teams > 1},
                   shape, device, plans);
       }
     }
@@ -108,8 +112,10 @@ double estimate_us(const ProbsPlan& plan, const ProbsShape& shape, const DeviceI
                                  device.max_clusters[plan.cluster_size]);
   const int items = s.first_item(1);
   const double tile = plan.kernel.keys / 256. * (shape.general ? 2 : 1);
-  const double latency = visits * (tile * 1.4 + .1) + steps * tile * .3 + (plan.cluster_size > 1) * .5;
-  return 2 + waves * (1 + std::max(ceil_div(items, s.teams) * latency, items * visits * tile * .75));
+  const double latency =
+      visits * (tile * 1.4 + .1) + steps * tile * .3 + (plan.cluster_size > 1) * .5;
+  return 2 +
+         waves * (1 + std::max(ceil_div(items, s.teams) * latency, items * visits * tile * .75));
 }
 
 std::vector<ProbsPlan> plan_probs(const ProbsShape& shape, const DeviceInfo& device) {

@@ -25,9 +25,9 @@ enum class Pass : int32_t { kProbs, kStatsAndFold, kStats, kFold };
 
 struct ProbsKernel {
   Pass pass;
-  int keys;      // of a tile
-  bool streams;  // the keys, where otherwise each rank keeps its one tile
-  bool general;  // applies a mask, a softcap or a scale that is not positive
+  int keys;       // of a tile
+  bool streams;   // the keys, where otherwise each rank keeps its one tile
+  bool general;   // applies a mask, a softcap or a scale that is not positive
   int max_teams;  // that the registers allow
 
   bool operator==(const ProbsKernel&) const = default;
@@ -35,21 +35,20 @@ struct ProbsKernel {
   [[nodiscard]] constexpr int num_sweeps() const { return streams && pass == Pass::kProbs ? 2 : 1; }
 };
 
-inline constexpr std::array kProbsKernels = {
-    ProbsKernel{Pass::kProbs, 256, false, false, 3},
-    ProbsKernel{Pass::kProbs, 128, false, false, 4},
-    ProbsKernel{Pass::kProbs, 128, false, true, 3},
-    ProbsKernel{Pass::kProbs, 128, true, false, 4},
-    ProbsKernel{Pass::kProbs, 128, true, true, 3},
-    ProbsKernel{Pass::kStatsAndFold, 256, false, false, 3},
-    ProbsKernel{Pass::kStatsAndFold, 128, false, false, 3},
-    ProbsKernel{Pass::kStatsAndFold, 128, false, true, 3},
-    ProbsKernel{Pass::kStats, 256, true, false, 3},
-    ProbsKernel{Pass::kStats, 128, true, false, 4},
-    ProbsKernel{Pass::kStats, 128, true, true, 3},
-    ProbsKernel{Pass::kFold, 256, false, false, 3},
-    ProbsKernel{Pass::kFold, 128, false, false, 3},
-    ProbsKernel{Pass::kFold, 128, false, true, 3}};
+inline constexpr std::array kProbsKernels = {ProbsKernel{Pass::kProbs, 256, false, false, 3},
+                                             ProbsKernel{Pass::kProbs, 128, false, false, 4},
+                                             ProbsKernel{Pass::kProbs, 128, false, true, 3},
+                                             ProbsKernel{Pass::kProbs, 128, true, false, 4},
+                                             ProbsKernel{Pass::kProbs, 128, true, true, 3},
+                                             ProbsKernel{Pass::kStatsAndFold, 256, false, false, 3},
+                                             ProbsKernel{Pass::kStatsAndFold, 128, false, false, 3},
+                                             ProbsKernel{Pass::kStatsAndFold, 128, false, true, 3},
+                                             ProbsKernel{Pass::kStats, 256, true, false, 3},
+                                             ProbsKernel{Pass::kStats, 128, true, false, 4},
+                                             ProbsKernel{Pass::kStats, 128, true, true, 3},
+                                             ProbsKernel{Pass::kFold, 256, false, false, 3},
+                                             ProbsKernel{Pass::kFold, 128, false, false, 3},
+                                             ProbsKernel{Pass::kFold, 128, false, true, 3}};
 
 struct ProbsShape {
   Pass pass = Pass::kProbs;

@@ -53,7 +53,8 @@ void add_shared_rows(const RowTile& tile, int lanes, const SoftmaxShape& shape,
     if (device.max_clusters[size] == 0) continue;
     const int most = std::min(kMaxSoftmaxWarps, kMaxPartsOfLane * lanes / size);
     const auto warps = static_cast<int>(std::min<int64_t>(ceil_div(num_parts, size), most));
-    add_plan({.tile = tile, .lanes = lanes, .row_warps = warps, .cluster_size = size}, shape, plans);
+    add_plan({.tile = tile, .lanes = lanes, .row_warps = warps, .cluster_size = size}, shape,
+             plans);
   }
 }
 
@@ -79,8 +80,9 @@ double estimate_us(const SoftmaxPlan& plan, const SoftmaxShape& shape, const Dev
 }
 
 SoftmaxPlan plan_softmax(const SoftmaxShape& shape, const DeviceInfo& device) {
-  return std::ranges::min(candidate_plans(shape, device), {},
-                          [&](const SoftmaxPlan& plan) { return estimate_us(plan, shape, device); });
+  return std::ranges::min(candidate_plans(shape, device), {}, [&](const SoftmaxPlan& plan) {
+    return estimate_us(plan, shape, device);
+  });
 }
 
 }  // namespace onchip::cuda

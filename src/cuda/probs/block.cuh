@@ -35,7 +35,8 @@ struct ProbsBlock {
         // The shuffle tells the compiler that the value is the same across the warp.
         warp(__shfl_sync(~0U, threadIdx.x / kWarpSize, 0)),
         cluster(p.plan.schedule.by_ranks.divide(gridDim.x - 1 - blockIdx.x)),
-        rank(blockIdx.x - (p.plan.schedule.num_clusters - 1 - cluster) * p.plan.schedule.num_ranks) {}
+        rank(blockIdx.x -
+             (p.plan.schedule.num_clusters - 1 - cluster) * p.plan.schedule.num_ranks) {}
 
   __device__ int team() const { return warp / unsigned{kGroupWarps}; }
   __device__ int num_consumer_threads() const { return p.plan.schedule.teams * kTeamThreads; }

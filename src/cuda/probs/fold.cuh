@@ -1,5 +1,5 @@
-// Folds probabilities over the queries, in a fixed order: over a thread's rows, its warp's lanes and
-// the items of a head, and last the block's warps.
+// Folds probabilities over the queries, in a fixed order: over a thread's rows, its warp's lanes
+// and the items of a head, and last the block's warps.
 #pragma once
 
 #include "cuda/device/score_tile.cuh"
@@ -12,7 +12,9 @@ class KeyFolder {
  public:
   static constexpr int kCount = kKernel.keys / kQuadLanes;
 
-  __device__ explicit KeyFolder(const ProbsBlock& block) : p_(block.p), block_(block) { clear_saved(); }
+  __device__ explicit KeyFolder(const ProbsBlock& block) : p_(block.p), block_(block) {
+    clear_saved();
+  }
 
   // Overwrites the weights.
   __device__ void add(float (&weights)[kThreadRows][kCount], const float (&factors)[kThreadRows]) {
@@ -79,7 +81,8 @@ class KeyFolder {
   __device__ double& own_saved(int i) const {
     unsigned lane = TilePlace::lane();
     ptx::compute_now(lane);  // or the address would hold a register throughout the kernel
-    return saved(block_.warp)[lane / kQuadLanes * kKept * kQuadLanes + lane % kQuadLanes * 2 + TilePlace::key_step(i)];
+    return saved(block_.warp)[lane / kQuadLanes * kKept * kQuadLanes + lane % kQuadLanes * 2 +
+                              TilePlace::key_step(i)];
   }
 
   template <class Combine>
@@ -110,7 +113,9 @@ class KeyFolder {
     }
   }
 
-  __device__ double* saved(int warp) const { return ptx::shared_pointer<double>(block_.span(warp, 0)); }
+  __device__ double* saved(int warp) const {
+    return ptx::shared_pointer<double>(block_.span(warp, 0));
+  }
 
   const ProbsParams& p_;
   const ProbsBlock& block_;

@@ -20,7 +20,8 @@ __device__ inline void copy_tokens(const ProbsParams& p, const CUtensorMap& map,
   }
 }
 
-__device__ inline void prefetch_tokens(const ProbsParams& p, const CUtensorMap& map, HeadIndex index, int first_token) {
+__device__ inline void prefetch_tokens(const ProbsParams& p, const CUtensorMap& map,
+                                       HeadIndex index, int first_token) {
 #pragma unroll 1
   for (int input = 0; input < p.head_dim; input += kChunkInputs) {
     ptx::prefetch_box_l2(&map, {input, first_token, index.head, index.batch});
@@ -40,7 +41,8 @@ __device__ void load_keys(const ProbsParams& p, const ProbsBlock& block) {
     for (int sweep = 0; sweep < kNumSweeps; ++sweep) {
 #pragma unroll 1
       for (int step = steps.begin; step < steps.end; ++step) {
-        if (!kKernel.streams && rounds.items().begin != p.plan.schedule.first_item(block.cluster)) prefetch_tokens(p, p.k, index, block.first_key(0));
+        if (!kKernel.streams && rounds.items().begin != p.plan.schedule.first_item(block.cluster))
+          prefetch_tokens(p, p.k, index, block.first_key(0));
         block.keys_free(cursor.stage).wait(cursor.parity ^ 1);
         copy_tokens(p, p.k, index, block.first_key(step), kKernel.keys, block.keys(cursor.stage),
                     block.keys_ready(cursor.stage));
@@ -61,7 +63,8 @@ __device__ void load_queries(const ProbsParams& p, const ProbsBlock& block) {
 #pragma unroll 1
   for (int i = schedule.first_item(block.cluster); i < end; ++i, team.advance(schedule.teams)) {
     const ScoreItem item = schedule.item(i);
-    if (!kKernel.streams && !p.rule.band.any_keys_of(item.queries()).meets(block.keys_of(0))) continue;
+    if (!kKernel.streams && !p.rule.band.any_keys_of(item.queries()).meets(block.keys_of(0)))
+      continue;
     const HeadIndex index(p, item.head);
     ptx::wait_for_preceding_kernel();
     block.queries_free(team.stage).wait(parities >> team.stage & 1);

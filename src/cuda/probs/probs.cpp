@@ -26,8 +26,8 @@ Status map_rows(const Tensor& tensor, int box_rows, CUtensorMap& map) {
     const int64_t size = tensor.shape[index];
     return MapDim{size, size > 1 ? 2 * tensor.strides[index] : kBulkCopyAlignment, box};
   };
-  return encode_swizzled(tensor.data, {dim(3, kChunkInputs), dim(2, box_rows), dim(1, 1), dim(0, 1)},
-                         map);
+  return encode_swizzled(tensor.data,
+                         {dim(3, kChunkInputs), dim(2, box_rows), dim(1, 1), dim(0, 1)}, map);
 }
 
 HeadStrides strides_of(const Tensor& tensor) {
@@ -46,22 +46,26 @@ Status check_limits(const AttentionProblem& problem) {
   }
   const int64_t length = std::max(q[2], problem.k.shape[2]);
   if (length > kMaxScoreLength || q[0] * q[1] > kMaxScoreLength / ceil_div(length, kTileQueries)) {
-    return unsupported(op, ": q has shape ", q, " and k ", problem.k.shape, "; on a GPU pass at most ",
-                       kMaxScoreLength, " tokens, and as many tiles of ", kTileQueries,
-                       " tokens in all heads");
+    return unsupported(op, ": q has shape ", q, " and k ", problem.k.shape,
+                       "; on a GPU pass at most ", kMaxScoreLength,
+                       " tokens, and as many tiles of ", kTileQueries, " tokens in all heads");
   }
   for (const Argument& each : {Argument{op, "q", problem.q}, Argument{op, "k", problem.k}}) {
     if (each.tensor.shape.empty() || is_copyable(each.tensor)) continue;
     const auto& strides = each.tensor.strides;
-    return unsupported(each, " lies at ", each.tensor.data, " with strides ", Shape{strides[0], strides[1], strides[2], strides[3]},
-                       "; on a GPU pass contiguous tokens that are aligned to 16 bytes, with no negative stride");
+    return unsupported(
+        each, " lies at ", each.tensor.data, " with strides ",
+        Shape{strides[0], strides[1], strides[2], strides[3]},
+        "; on a GPU pass contiguous tokens that are aligned to 16 bytes, with no negative stride");
   }
   return check_mask(op, problem.mask);
 }
 
 }  // namespace
 
-int64_t key_scores_scratch_bytes(int64_t num_rows) { return num_rows * int64_t{sizeof(SavedStats)}; }
+int64_t key_scores_scratch_bytes(int64_t num_rows) {
+  return num_rows * int64_t{sizeof(SavedStats)};
+}
 
 ProbsShape shape_of(const AttentionProblem& problem) {
   const Shape& q = problem.q.shape;

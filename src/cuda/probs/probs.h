@@ -12,6 +12,7 @@ Status attention_probs(const AttentionProblem& problem, const DeviceInfo& device
 int64_t key_scores_scratch_bytes(int64_t num_rows);
 
 ProbsShape shape_of(const AttentionProblem& problem);
-Status launch_plan(const AttentionProblem& problem, const ProbsPlan& plan, const DeviceInfo& device);
+Status launch_plan(const AttentionProblem& problem, const ProbsPlan& plan,
+                   const DeviceInfo& device);
 
 }  // namespace onchip::cuda

@@ -1,5 +1,5 @@
-// Writes a warp's probabilities. They pass through shared memory in spans of 16 queries by 128 keys,
-// which the copy engine takes from there while the warp goes on.
+// Writes a warp's probabilities. They pass through shared memory in spans of 16 queries by 128
+// keys, which the copy engine takes from there while the warp goes on.
 #pragma once
 
 #include "cuda/device/score_tile.cuh"
@@ -67,7 +67,8 @@ __device__ void store_runs(uint32_t span, const SpanTarget& target, unsigned lan
 // Four lanes take each row, and the one 8 further on.
 __device__ inline void store_edges(uint32_t span, const SpanTarget& target, unsigned lane) {
   const int row = lane / kQuadLanes;
-  const int head = target.strides.col == 1 ? min(target.head_of(row), target.num_keys) : target.num_keys;
+  const int head =
+      target.strides.col == 1 ? min(target.head_of(row), target.num_keys) : target.num_keys;
   const int middle = (target.num_keys - head) & -8;
   uint16_t* out = target.first + row * target.strides.row;
 #pragma unroll 1
@@ -143,9 +144,9 @@ class SpanWriter {
     if (!p_.out_is_aligned || p_.plan.by_hand) {
       const HeadStrides& strides = p_.out_strides;
       const SpanTarget target{static_cast<uint16_t*>(p_.out) + index.offset(strides) +
-                          place.first_query * strides.row + first_key * strides.col,
-                      strides, p_.rule.band.num_queries() - place.first_query,
-                      min(p_.num_keys - first_key, kSpanKeys)};
+                                  place.first_query * strides.row + first_key * strides.col,
+                              strides, p_.rule.band.num_queries() - place.first_query,
+                              min(p_.num_keys - first_key, kSpanKeys)};
       unsigned lane = TilePlace::lane();
       ptx::compute_now(lane);  // or what follows from it would hold registers throughout the kernel
       __syncwarp();

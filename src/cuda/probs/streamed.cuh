@@ -9,8 +9,7 @@ namespace onchip::cuda {
 
 // Calls `use(tile, step)` for each step that the team's item sees, if it has one.
 template <class Team, class Use>
-__device__ void sweep(Team& team, Interval<int> steps, bool has_item,
-                      Use use) {
+__device__ void sweep(Team& team, Interval<int> steps, bool has_item, Use use) {
 #pragma unroll 1
   for (int step = steps.begin; step < steps.end; ++step) {
     team.await_keys();

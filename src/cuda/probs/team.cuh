@@ -1,5 +1,5 @@
-// Four warps that turn the loaded operands into tiles of scores, and agree on their rows' stats with
-// the other ranks.
+// Four warps that turn the loaded operands into tiles of scores, and agree on their rows' stats
+// with the other ranks.
 #pragma once
 
 #include "cuda/device/score_tile.cuh"
@@ -21,7 +21,9 @@ class Team {
     if (block.team() == p_.plan.schedule.teams - 1) pass_turn();
   }
 
-  __device__ bool has_more(const ScoreRounds& rounds) const { return next_item_ < rounds.items().end; }
+  __device__ bool has_more(const ScoreRounds& rounds) const {
+    return next_item_ < rounds.items().end;
+  }
 
   // Takes the team's next item, if it is in this round.
   __device__ bool take_item(const ScoreRounds& rounds) {
@@ -58,9 +60,10 @@ class Team {
     await_turn();
     tile.start_product(block_.queries(block_.team()), block_.keys(keys_.stage), p_.head_dim);
     pass_turn();
-    tile.finish_product(p_.rule, place(step), common_keys_.holds(block_.keys_of(step)), [&](int query) {
-      return HeadIndex(p_, item_.head).offset(p_.mask_strides) + query * p_.mask_strides.row;
-    });
+    tile.finish_product(
+        p_.rule, place(step), common_keys_.holds(block_.keys_of(step)), [&](int query) {
+          return HeadIndex(p_, item_.head).offset(p_.mask_strides) + query * p_.mask_strides.row;
+        });
   }
 
   __device__ void skip_turn() const {
@@ -68,8 +71,8 @@ class Team {
     pass_turn();
   }
 
-  // From a quad's stats to those of its whole rows. A warp meets the same warp of each rank. Its two
-  // inboxes alternate, since a rank can be one item ahead.
+  // From a quad's stats to those of its whole rows. A warp meets the same warp of each rank. Its
+  // two inboxes alternate, since a rank can be one item ahead.
   __device__ void merge_over_cluster(Rows& rows) {
     const int size = p_.plan.cluster_size;
     if (size == 1) return;

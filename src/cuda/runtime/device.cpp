@@ -38,7 +38,7 @@ Status query(int index, Gpu& gpu) {
                        "query the GPU"));
   gpu.name = properties.name;
   gpu.info = {.index = index,
-.num_sms = properties.multiProcessorCount,
+              .num_sms = properties.multiProcessorCount,
               .block_shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin),
               .sm_shared_bytes = static_cast<int>(properties.sharedMemPerMultiprocessor),
               .reserved_shared_bytes = static_cast<int>(properties.reservedSharedMemPerBlock),

@@ -68,8 +68,7 @@ class RowTeam {
 };
 
 template <class Element, size_t kIndex, int kRegisters = kRowTiles[kIndex].registers>
-__global__ void __maxnreg__(kRegisters)
-    softmax_rows(const __grid_constant__ SoftmaxParams p) {
+__global__ void __maxnreg__(kRegisters) softmax_rows(const __grid_constant__ SoftmaxParams p) {
   constexpr RowTile kTile = kRowTiles[kIndex];
   const RowTeam<kTile.masked> team(p);
   RowShare<Element, kTile> share(p, team.row(), team.member());

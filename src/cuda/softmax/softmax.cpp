@@ -13,7 +13,8 @@ int64_t col_stride(const Tensor& tensor) { return tensor.strides[tensor.shape.ra
 
 // y's distance from x, as if it were a tensor.
 Tensor difference(const Tensor& x, Tensor y) {
-  y.data = std::bit_cast<void*>(std::bit_cast<uintptr_t>(y.data) - std::bit_cast<uintptr_t>(x.data));
+  y.data =
+      std::bit_cast<void*>(std::bit_cast<uintptr_t>(y.data) - std::bit_cast<uintptr_t>(x.data));
   for (int dim = 0; dim < x.shape.rank - 1; ++dim) y.strides[dim] -= x.strides[dim];
   return y;
 }
@@ -21,7 +22,8 @@ Tensor difference(const Tensor& x, Tensor y) {
 RowOrder order_of(const SoftmaxProblem& p, const RowMap& rows, int64_t cols) {
   const int run = kVectorBytes / size_of(p.x.dtype);
   if (col_stride(p.x) == 1 && rows_are_aligned(difference(p.x, p.y), run)) {
-    return cols % run == 0 && rows_are_aligned(p.x, run) ? RowOrder::kAligned : RowOrder::kUnaligned;
+    return cols % run == 0 && rows_are_aligned(p.x, run) ? RowOrder::kAligned
+                                                         : RowOrder::kUnaligned;
   }
   const bool rows_are_closer = std::abs(rows.first_step().y) < std::abs(col_stride(p.y));
   return rows.num_rows() > 1 && rows_are_closer ? RowOrder::kSideBySide : RowOrder::kStrided;

@@ -12,8 +12,8 @@
 namespace onchip::testing {
 namespace {
 
-using ::testing::HasSubstr;
 using cuda::Pass;
+using ::testing::HasSubstr;
 using Probs = GpuTest;
 
 struct RandomProblem {
@@ -22,8 +22,8 @@ struct RandomProblem {
   DType dtype = dice.one_of({DType::kFloat16, DType::kBFloat16});
   int64_t dim = dice.one_of({8, 8, 24, 64, 72, 136, 256});
   int64_t key_heads = dice.one_of({1, 2});
-  Shape scores{dice.one_of({1, 2}), key_heads* dice.one_of({1, 2}), dice.one_of({1, 17, 64, 150, 290}),
-               dice.one_of({1, 40, 131, 256, 300, 520, 777})};
+  Shape scores{dice.one_of({1, 2}), key_heads* dice.one_of({1, 2}),
+               dice.one_of({1, 17, 64, 150, 290}), dice.one_of({1, 40, 131, 256, 300, 520, 777})};
   Twin q{dtype, {scores[0], scores[1], scores[2], dim}, {.padding = 8 * dice.below(2)}, 2};
   Twin k{dtype, {scores[0], key_heads, scores[3], dim}, {.offset = 8 * dice.below(2)}, 3};
   std::optional<Twin> mask = dice.mask(scores);
@@ -119,7 +119,8 @@ TEST_F(Probs, BadScratchAndLayoutsAreRefused) {
 }
 
 TEST_F(Probs, EveryKindOfFoldMatchesTheReference) {
-  expect_plans_match({Reduce::kSum, Reduce::kMax}, {Pass::kStatsAndFold, Pass::kStats, Pass::kFold});
+  expect_plans_match({Reduce::kSum, Reduce::kMax},
+                     {Pass::kStatsAndFold, Pass::kStats, Pass::kFold});
 }
 
 }  // namespace

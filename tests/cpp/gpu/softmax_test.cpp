@@ -45,9 +45,10 @@ TEST_F(Softmax, EveryKindOfPlanMatchesTheReference) {
       kernels.emplace(dtype, tile);
       y.poison();
       require(cuda::launch_plan(problem, plan, gpu_info()));
-      EXPECT_TRUE(y.matches_exact()) << "trial " << trial << ", " << shape << ", " << dtype << ", tile "
-                                  << tile << ", " << plan.lanes << " lanes, " << plan.row_warps
-                                  << " warps, " << plan.cluster_size << " blocks";
+      EXPECT_TRUE(y.matches_exact())
+          << "trial " << trial << ", " << shape << ", " << dtype << ", tile " << tile << ", "
+          << plan.lanes << " lanes, " << plan.row_warps << " warps, " << plan.cluster_size
+          << " blocks";
     }
   }
   EXPECT_EQ(kernels.size(), kFloatDTypes.size() * cuda::kRowTiles.size());

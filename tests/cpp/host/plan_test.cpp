@@ -3,8 +3,8 @@
 #include <cmath>
 #include <random>
 
-#include "cuda/plan/planner.h"
 #include "cuda/plan/divisor.h"
+#include "cuda/plan/planner.h"
 #include "support/devices.h"
 
 namespace onchip::cuda {

@@ -49,7 +49,8 @@ TEST(SoftmaxPlans, HoldEveryColumnOfEveryRow) {
 TEST(SoftmaxPlans, ReadARowOnceWhileAClusterCanHoldIt) {
   for (const int cols : {8, 4096, 128256, 262144}) {
     for (const int rows : {1, 64, 4096}) {
-      EXPECT_EQ(plan_softmax({.rows = rows, .cols = cols, .element_bytes = 2}, kH100).num_chunks, 1);
+      EXPECT_EQ(plan_softmax({.rows = rows, .cols = cols, .element_bytes = 2}, kH100).num_chunks,
+                1);
     }
   }
 }
@@ -61,7 +62,8 @@ TEST(RowMap, VisitsEveryRowOnce) {
   const RowMap map({.x = y, .mask = mask, .y = y, .options = {.causal = Causal::kTopLeft}});
   ASSERT_EQ(map.num_rows(), 60);
   for (int64_t row = 0; row < 60; ++row) {
-    EXPECT_EQ(map.place_of(row), (RowPlace{7 * row, 7 * row, row / 20 * 35 + row % 5 * 7, row % 5}));
+    EXPECT_EQ(map.place_of(row),
+              (RowPlace{7 * row, 7 * row, row / 20 * 35 + row % 5 * 7, row % 5}));
   }
 }
 
@@ -79,7 +81,8 @@ TEST(Band, JudgesTilesAsItsRowsDo) {
       count += std::max(std::min(seen.end, keys.end) - std::max(seen.begin, keys.begin), 0);
     }
     ASSERT_TRUE(count == 0 || band.any_keys_of(queries).meets(keys));
-    ASSERT_EQ(band.common_keys_of(queries).holds(keys), count == (queries.end - queries.begin) * (keys.end - keys.begin));
+    ASSERT_EQ(band.common_keys_of(queries).holds(keys),
+              count == (queries.end - queries.begin) * (keys.end - keys.begin));
   }
 }
 
@@ -96,7 +99,8 @@ void expect_covers(const ProbsPlan& plan, const ProbsShape& shape, const Band<in
           plan.kernel.streams ? schedule.steps_of(items, band, rank) : Interval<int>{0, 1};
       for (int index = items.begin; index < items.end; ++index) {
         const ScoreItem item = schedule.item(index);
-        ASSERT_EQ(item.head / shape.group_heads, schedule.item(items.begin).head / shape.group_heads);
+        ASSERT_EQ(item.head / shape.group_heads,
+                  schedule.item(items.begin).head / shape.group_heads);
         const Interval<int> keys = band.any_keys_of(item.queries());
         for (int step = 0; step < schedule.steps_before(rank, schedule.key_tiles); ++step) {
           const int first_key = schedule.first_key(rank, step);

@@ -15,10 +15,10 @@ inline constexpr DeviceInfo kH100{
 
 // The smallest slice of a partitioned H100.
 inline constexpr DeviceInfo kSlice{.num_sms = 16,
-                            .block_shared_bytes = 227 << 10,
-                            .sm_shared_bytes = 228 << 10,
-                            .reserved_shared_bytes = 1 << 10,
-                            .bytes_per_us = 4e5,
-                            .max_clusters = {0, 16, 8, 5, 4, 3, 2, 2, 2}};
+                                   .block_shared_bytes = 227 << 10,
+                                   .sm_shared_bytes = 228 << 10,
+                                   .reserved_shared_bytes = 1 << 10,
+                                   .bytes_per_us = 4e5,
+                                   .max_clusters = {0, 16, 8, 5, 4, 3, 2, 2, 2}};
 
 }  // namespace onchip::cuda
