@@ -35,7 +35,8 @@ struct ProbsBlock {
         // The shuffle tells the compiler that the value is the same across the warp.
         warp(__shfl_sync(~0U, threadIdx.x / kWarpSize, 0)),
         cluster(p.plan.schedule.by_ranks.divide(gridDim.x - 1 - blockIdx.x)),
-        rank(blockIdx.x - (p.plan.schedule.num_clusters - 1 - cluster) * p.plan.schedule.num_ranks) {}
+        rank(blockIdx.x -
+             (p.plan.schedule.num_clusters - 1 - cluster) * p.plan.schedule.num_ranks) {}
 
   __device__ int team() const { return warp / unsigned{kGroupWarps}; }
   __device__ int num_consumer_threads() const { return p.plan.schedule.teams * kTeamThreads; }
@@ -47,9 +48,8 @@ struct ProbsBlock {
     return p.plan.schedule.steps_of(rounds.items(), p.rule.band, rank);
   }
 
-  __device__ bool sees(const ScoreItem& item, int step) const {
-    const int first = first_key(step);
-    return p.rule.band.touches(item.queries(), {first, first + p.plan.schedule.tile_keys});
+  __device__ Interval<int> keys_of(int step) const {
+    return {first_key(step), first_key(step) + p.plan.schedule.tile_keys};
   }
 
   __device__ SavedStats* saved_stats(int head, int query) const {
