@@ -9,7 +9,7 @@ HWY_INLINE hn::Vec<Floats> two_to_the(hn::Vec<Floats> exponent) {
   const auto rounder = Set(Floats{}, 0x1.8p23F + 127);
   const auto rounded = Add(exponent, rounder);
   const auto fraction = Sub(exponent, Sub(rounded, rounder));
-  // A minimax fit from -1/2 to 1/2, off by 1e-7 at most and exact at 0.
+  // A minimax fit from -1/2 to 1/2, off by about 1e-7 and exact at 0.
   constexpr std::array kTerms = {1.0F,         0.693147F,    0.24022242F,
                                  0.055507336F, 0.009671513F, 0.0013264727F};
   auto power = Set(Floats{}, kTerms.back());

@@ -1,12 +1,12 @@
-// Sizes that cut the work into tasks. They were chosen with `onchip bench --device cpu` on a Zen 5
-// core, which has 48 KB of L1, 1 MB of L2 and a share of 32 MB of L3.
+// Sizes that cut softmax into tasks. They were chosen by timing on a Zen 5 core,
+// which has 48 KB of L1, 1 MB of L2 and a share of 32 MB of L3.
 #pragma once
 
 #include <cstdint>
 
 namespace onchip::cpu::tuning {
 
-// A larger output would leave the cache before anyone reads it, so its stores go around.
+// An output this large would leave the cache before anyone reads it, so its stores go around.
 inline constexpr int64_t kStreamedBytes = int64_t{32} << 20;
 
 // Narrow rows go together until they have this many scores, and fetch this far ahead.
