@@ -15,10 +15,10 @@ namespace onchip::cpu {
 
 // What Highway 1.0's targets do not tell.
 #if HWY_ARCH_X86
-inline bool has_vnni() { return __builtin_cpu_supports("avx512vnni") != 0; }
+inline bool has_vnni() { return __builtin_cpu_supports("avx512vnni"); }
 // Only AMD's has been measured to beat two multiply-adds.
 inline bool has_fast_bfloat16_dot() {
-  return __builtin_cpu_is("amd") != 0 && __builtin_cpu_supports("avx512bf16") != 0;
+  return __builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16");
 }
 #else
 inline bool has_vnni() { return false; }
