@@ -4,6 +4,7 @@
 //   softmax ELEMENT_BYTES ROWS COLS TRANSPOSED CAUSAL MASKED
 //   probs PASS HEADS KEY_HEADS QUERIES KEYS DIM CAUSAL MASKED
 #include <iostream>
+#include <thread>
 
 #include "cuda/probs/probs.h"
 #include "cuda/softmax/softmax.h"
@@ -13,6 +14,7 @@ namespace onchip::bench {
 namespace {
 
 constexpr int64_t kPoolBytes = int64_t{5} << 30;
+constexpr size_t kMostPlans = 40;  // the best by the model
 constexpr int64_t kRotatedBytes = 320'000'000;
 
 // Hands out tensors whose copies, one for each round, lie apart.
@@ -63,16 +65,7 @@ auto fields_of(const cuda::SoftmaxPlan& plan) {
 auto fields_of(const cuda::ProbsPlan& plan) {
   return std::array{plan.kernel.keys,        int{plan.kernel.streams},   plan.schedule.teams,
                     plan.schedule.num_ranks, plan.schedule.num_clusters, plan.num_stages,
-                    plan.num_spans,          int{plan.takes_turns},      int{plan.by_hand}};
-}
-
-void add_variants(std::vector<cuda::SoftmaxPlan>&) {}
-void add_variants(std::vector<cuda::ProbsPlan>& plans) {
-  for (size_t i = 0, n = plans.size(); i < n; ++i) {
-    auto plan = plans[i];
-    plan.by_hand = true;
-    if (plan.kernel.pass == cuda::Pass::kProbs && plan.num_spans == 1) plans.push_back(plan);
-  }
+                    plan.num_spans};
 }
 
 // Returns the regret. `next_problem()` takes its tensors from the pool.
@@ -81,9 +74,9 @@ double sweep(const std::string& line, const Shape& shape, Pool& pool, NextProble
   const cuda::DeviceInfo& device = testing::gpu_info();
   const auto estimate = [&](const auto& plan) { return cuda::estimate_us(plan, shape, device); };
   std::vector plans = cuda::candidate_plans(shape, device);
-  add_variants(plans);
   std::ranges::stable_sort(plans, {}, estimate);
-  plans.resize(std::min<size_t>(plans.size(), std::is_same_v<Shape, cuda::ProbsShape> ? 70 : 100));
+  plans.resize(std::min<size_t>(plans.size(), kMostPlans));
+  if (plans.empty()) return 0;
   const int64_t num_rounds = pool.num_rounds();
   std::vector<double> times;
   for (const auto& plan : plans) {
@@ -93,6 +86,9 @@ double sweep(const std::string& line, const Shape& shape, Pool& pool, NextProble
       problem.stream = stream;
       require(cuda::launch_plan(problem, plan, device));
     }));
+    // Or the power limit would slow the later plans down.
+    const double busy_us = 4 * static_cast<double>(num_rounds) * times.back();
+    std::this_thread::sleep_for(std::chrono::duration<double, std::micro>(busy_us));
     std::cout << line;
     for (const int field : fields_of(plan)) std::cout << ',' << field;
     std::cout << ',' << estimate(plan) << ',' << times.back() << '\n';

@@ -7,6 +7,7 @@
 #include "cuda/device/elements.cuh"
 #include "cuda/device/row_stats.cuh"
 #include "cuda/plan/score_rule.h"
+#include "cuda/ptx/control.cuh"
 
 namespace onchip::cuda {
 
@@ -43,7 +44,10 @@ __device__ void load_mask_runs(float (&added)[kCount], const T* row, int64_t col
 #pragma unroll
   for (int i = 0; i < kCount / kRun; ++i) {
     const int col = column_of(i * kRun);
-    if (contains(visible, col)) runs[i] = Packet<T, kRun>::at(row + col * col_stride);
+    // Stepping takes fewer registers than an address for each.
+    row += (col - (i == 0 ? 0 : column_of((i - 1) * kRun))) * col_stride;
+    if constexpr (kRun == 1 && !std::is_same_v<Visible, AllColumns>) ptx::compute_now(row);
+    if (contains(visible, col)) runs[i] = Packet<T, kRun>::at(row);
   }
 #pragma unroll
   for (int i = 0; i < kCount / kRun * kRun; ++i) {

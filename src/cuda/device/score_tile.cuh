@@ -19,10 +19,18 @@ struct TilePlace {
   int first_key;
 
   __device__ static int lane() { return threadIdx.x % kWarpSize; }
+
+  // For rare paths: what follows from lane() would be computed early and hold registers throughout.
+  __device__ static unsigned fresh_lane() {
+    unsigned value = lane();
+    ptx::compute_now(value);
+    return value;
+  }
+
   __device__ static RowLanes quad() { return {kQuadLanes, 1, lane()}; }
 
   __device__ int query(int r) const { return first_query + lane() / kQuadLanes + 8 * r; }
-  __device__ int key(int i) const { return first_key + lane() % kQuadLanes * 2 + key_step(i); }
+  __device__ int thread_key() const { return first_key + fresh_lane() % kQuadLanes * 2; }
   __device__ static int key_step(int i) { return i / 2 * 8 + i % 2; }
 
   __device__ Interval<int> visible_keys(const Band<int>& band, int r) const {
@@ -49,35 +57,35 @@ class ScoreTile {
     }
   }
 
-  // Reads the mask while the product runs. `mask_row(query)` is where a row of it starts.
+  // Begins to read the mask while the product runs. `mask_row(query)` is where a row of it starts.
   // `is_whole` says that the band hides nothing here.
   template <class MaskRow>
   __device__ void finish_product(const ScoreRule& rule, const TilePlace& place, bool is_whole,
                                  MaskRow mask_row) {
-    const auto key = [&](int i) { return place.key(i); };
-    float added[kThreadRows][kCount];
-    if constexpr (kGeneral) {
+    const auto key = [first = place.thread_key()](int i) { return first + TilePlace::key_step(i); };
+    if constexpr (!kGeneral) {
+      ptx::wgmma_wait(values);
+      if (is_whole) return;
+      hide_outside(values[0], place.visible_keys(rule.band, 0), key);
+      hide_outside(values[1], place.visible_keys(rule.band, 1), key);
+    } else {
 #pragma unroll
       for (int r = 0; r < kThreadRows; ++r) {
         const int64_t row = mask_row(place.query(r));
+        float added[kCount];
         if (is_whole && rule.mask.col_stride == 1) {
-          load_mask<2>(added[r], rule.mask, row + key(0), AllColumns{}, TilePlace::key_step);
+          load_mask<2>(added, rule.mask, row + key(0), AllColumns{}, TilePlace::key_step);
         } else {
-          load_mask<1>(added[r], rule.mask, row, place.visible_keys(rule.band, r), key);
+          load_mask<1>(added, rule.mask, row, place.visible_keys(rule.band, r), key);
         }
-      }
-    }
-    ptx::wgmma_wait(values);
-    if (!is_whole) {
+        if (!is_whole) hide_outside(added, place.visible_keys(rule.band, r), key);
+        if (r == 0) ptx::wgmma_wait(values);
+        if (rule.inner != 0) {
 #pragma unroll
-      for (int r = 0; r < kThreadRows; ++r) {
-        hide_outside(kGeneral ? added[r] : values[r], place.visible_keys(rule.band, r), key);
+          for (float& score : values[r]) score = tanhf(rule.inner * score);
+        }
+        biases_[r] = add_mask(values[r], added, rule.gain);
       }
-    }
-    if constexpr (kGeneral) {
-      if (rule.inner != 0) for_each([&](int, float& score) { score = tanhf(rule.inner * score); });
-#pragma unroll
-      for (int r = 0; r < kThreadRows; ++r) biases_[r] = add_mask(values[r], added[r], rule.gain);
     }
   }
 

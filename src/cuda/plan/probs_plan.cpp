@@ -72,7 +72,7 @@ void add_plans(ProbsPlan plan, const ProbsShape& shape, const DeviceInfo& device
     if (schedule.teams > schedule.first_item(1)) continue;
     for (const int num_spans : {1, 2}) {
       plan.num_spans = num_spans;
-      if (num_spans > 1 && shape.pass != Pass::kProbs) break;
+      if (num_spans > 1 && (shape.pass != Pass::kProbs || plan.kernel.keys == kSpanKeys || !shape.aligned)) break;
       if (lay_out(plan, shape, device.block_shared_bytes)) plans.push_back(plan);
     }
   }
@@ -95,8 +95,7 @@ std::vector<ProbsPlan> candidate_plans(const ProbsShape& shape, const DeviceInfo
       for (int teams = 1; teams <= kernel.max_teams; ++teams) {
         add_plans({.kernel = kernel,
                    .schedule = schedule_of(shape, kernel.keys, teams, ranks),
-                   .cluster_size = cluster_size,
-                   .takes_turns = teams > 1},
+                   .cluster_size = cluster_size},
                   shape, device, plans);
       }
     }

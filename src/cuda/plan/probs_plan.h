@@ -40,7 +40,6 @@ inline constexpr std::array kProbsKernels = {ProbsKernel{Pass::kProbs, 256, fals
                                              ProbsKernel{Pass::kProbs, 128, false, true, 3},
                                              ProbsKernel{Pass::kProbs, 128, true, false, 4},
                                              ProbsKernel{Pass::kProbs, 128, true, true, 3},
-                                             ProbsKernel{Pass::kStatsAndFold, 256, false, false, 3},
                                              ProbsKernel{Pass::kStatsAndFold, 128, false, false, 3},
                                              ProbsKernel{Pass::kStatsAndFold, 128, false, true, 3},
                                              ProbsKernel{Pass::kStats, 256, true, false, 3},
@@ -59,6 +58,7 @@ struct ProbsShape {
   int head_dim = 0;
   bool general = false;
   bool causal = false;
+  bool aligned = true;  // the copy engine can address the result
 
   auto operator<=>(const ProbsShape&) const = default;
 };
@@ -69,8 +69,6 @@ struct ProbsPlan {
   int cluster_size = 1;  // the ranks, unless they share nothing
   int num_stages = 1;
   int num_spans = 1;  // of each warp, on their way to memory
-  bool takes_turns = false;
-  bool by_hand = false;
 
   // Shared memory: barriers, stages of keys, each team's queries, each warp's spans and inboxes.
   int stage_bytes = 0;

@@ -36,7 +36,7 @@ inline constexpr std::array kRowTiles = {
     RowTile{32, 1, false, false, 64}, RowTile{64, 1, false, false, 96},
     RowTile{48, 1, false, true, 128}, RowTile{4, 0, true, false, 40},
     RowTile{16, 0, true, false, 64},  RowTile{16, 0, true, true, 128},
-    RowTile{16, 2, true, false, 72},  RowTile{32, 1, true, false, 104},
+    RowTile{16, 2, true, false, 80},  RowTile{32, 1, true, false, 104},
     RowTile{32, 1, true, true, 128}};
 
 // How the rows of x and y lie in memory.

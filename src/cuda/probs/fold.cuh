@@ -7,7 +7,7 @@
 
 namespace onchip::cuda {
 
-template <ProbsKernel kKernel>
+template <ProbsKernel kKernel, Reduce kReduce>
 class KeyFolder {
  public:
   static constexpr int kCount = kKernel.keys / kQuadLanes;
@@ -18,16 +18,14 @@ class KeyFolder {
 
   // Overwrites the weights.
   __device__ void add(float (&weights)[kThreadRows][kCount], const float (&factors)[kThreadRows]) {
-    with_reduction([&](auto combine) {
       float(&folded)[kCount] = weights[0];
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
         folded[i] = combine(weights[0][i] * factors[0], weights[1][i] * factors[1]);
       }
-      if constexpr (!kFoldsLanesLast) fold_lanes(folded, combine);
+      if constexpr (!kFoldsLanesLast) fold_lanes(folded);
 #pragma unroll
       for (int i = 0; i < kNumTotals; ++i) totals_[i] = combine(totals_[i], folded[i]);
-    });
     if (++num_added_ == kMostAdded) save();
   }
 
@@ -42,12 +40,10 @@ class KeyFolder {
 #pragma unroll 1
     for (int key = threadIdx.x; key < num_keys; key += num_threads) {
       double total = 0;
-      with_reduction([&](auto combine) {
 #pragma unroll 4
         for (int warp = 0; warp < num_threads / kWarpSize; ++warp) {
           total = combine(total, saved(warp)[key]);
         }
-      });
       out[(first_key + key) * p_.out_strides.col] = static_cast<float>(total);
     }
     ptx::sync_first(num_threads);  // and have been read
@@ -65,10 +61,8 @@ class KeyFolder {
 
   // Moves the totals to fp64 in shared memory.
   __device__ void save() {
-    with_reduction([&](auto combine) {
-      if constexpr (kFoldsLanesLast) fold_lanes(totals_, combine);
+      if constexpr (kFoldsLanesLast) fold_lanes(totals_);
       for (int i = 0; i < kKept; ++i) own_saved(i) = combine(own_saved(i), double{totals_[i]});
-    });
 #pragma unroll
     for (float& total : totals_) total = 0;
     num_added_ = 0;
@@ -79,31 +73,25 @@ class KeyFolder {
   }
 
   __device__ double& own_saved(int i) const {
-    unsigned lane = TilePlace::lane();
-    ptx::compute_now(lane);  // or the address would hold a register throughout the kernel
+    const unsigned lane = TilePlace::fresh_lane();
     return saved(block_.warp)[lane / kQuadLanes * kKept * kQuadLanes + lane % kQuadLanes * 2 +
                               TilePlace::key_step(i)];
   }
 
-  template <class Combine>
-  __device__ void fold_lanes(float (&folded)[kCount], Combine combine) const {
-    halve<kCount / 2, 16>(folded, combine);
-    halve<kCount / 4, 8>(folded, combine);
-    halve<kKept, 4>(folded, combine);
+  __device__ void fold_lanes(float (&folded)[kCount]) const {
+    halve<kCount / 2, 16>(folded);
+    halve<kCount / 4, 8>(folded);
+    halve<kKept, 4>(folded);
   }
 
-  template <class Work>
-  __device__ void with_reduction(Work work) const {
-    if (p_.reduce == Reduce::kSum) {
-      work([](auto a, auto b) { return a + b; });
-    } else {
-      work([]<class T>(T a, T b) -> T { return ptx::max_or_nan(a, b); });
-    }
+  template <class T>
+  __device__ static T combine(T a, T b) {
+    return kReduce == Reduce::kSum ? a + b : ptx::max_or_nan(a, b);
   }
 
   // Of two lanes kDistance apart, one takes over the first kHalf keys and the other the next.
-  template <int kHalf, int kDistance, class Combine>
-  __device__ void halve(float (&folded)[kCount], Combine combine) const {
+  template <int kHalf, int kDistance>
+  __device__ void halve(float (&folded)[kCount]) const {
     const bool upper = (TilePlace::lane() & kDistance) != 0;
 #pragma unroll
     for (int i = 0; i < kHalf; ++i) {

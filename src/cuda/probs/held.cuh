@@ -8,7 +8,7 @@
 
 namespace onchip::cuda {
 
-// For each of the team's items, calls `use(score)`, where `score(tile)` fills a tile, or `hide()`.
+// For each of the team's items, calls `use(score)`, where `score(tile, meanwhile)` fills a tile, or `hide()`.
 // Calls `close(head)` after each round.
 template <class Team, class Use, class Hide, class Close>
 __device__ void for_each_held_tile(Team& team, const ProbsBlock& block, Use use, Hide hide,
@@ -22,9 +22,9 @@ __device__ void for_each_held_tile(Team& team, const ProbsBlock& block, Use use,
     free_keys_if_done();
     while (team.take_item(rounds)) {
       if (team.sees(0)) {
-        use([&](typename Team::Tile& tile) {
+        use([&](typename Team::Tile& tile, auto meanwhile) {
           team.await_queries();
-          team.score(tile, 0);
+          team.score(tile, 0, meanwhile);
           team.free_queries();
           free_keys_if_done();
         });
@@ -69,29 +69,29 @@ __device__ void write_held(const ProbsParams& p, const ProbsBlock& block) {
   const auto write = [&](auto score) {
     typename Team<Element, kKernel>::Tile tile;
     float factors[kThreadRows];
-    score(tile);
+    score(tile, [&] { writer.send(); });
     weigh_held_tile(team, tile, p.rule.rate, factors);
-    writer.store(tile.values, factors, {p, team.item().head}, team.place(0));
+    writer.store(tile.values, factors, team.item().head, team.place(0));
   };
   const auto hide = [&] {
     send_empty_stats(team);
-    writer.store_zeros(kKernel.keys, {p, team.item().head}, team.place(0));
+    writer.store_zeros(kKernel.keys, team.item().head, team.place(0));
   };
   for_each_held_tile(team, block, write, hide, [](int) {});
   writer.finish();
 }
 
 // With Pass::kFold the rows' stats are known, and the ranks have nothing to exchange.
-template <class Element, ProbsKernel kKernel>
+template <class Element, ProbsKernel kKernel, Reduce kReduce>
 __device__ void fold_held(const ProbsParams& p, const ProbsBlock& block) {
   using Rows = typename Team<Element, kKernel>::Rows;
   Team<Element, kKernel> team(block);
-  KeyFolder<kKernel> folder(block);
+  KeyFolder<kKernel, kReduce> folder(block);
   const auto fold = [&](auto score) {
     typename Team<Element, kKernel>::Tile tile;
     float factors[kThreadRows] = {1, 1};
     if constexpr (kKernel.pass == Pass::kStatsAndFold) {
-      score(tile);
+      score(tile, [] {});
       weigh_held_tile(team, tile, p.rule.rate, factors);
     } else {
       Rows rows;
@@ -100,7 +100,7 @@ __device__ void fold_held(const ProbsParams& p, const ProbsBlock& block) {
         const SavedStats saved = *block.saved_stats(team.item().head, query);
         rows[r] = {saved.peak, saved.sum, kKernel.general ? saved.bias : 0};
       }
-      score(tile);
+      score(tile, [] {});
       tile.normalize(rows, p.rule.rate);
     }
     folder.add(tile.values, factors);

@@ -32,8 +32,10 @@ __global__ void __launch_bounds__((kTeams + 1) * kTeamThreads, 1)
       run_streamed<Element, kKernel>(p, block);
     } else if constexpr (kKernel.pass == Pass::kProbs) {
       write_held<Element, kKernel>(p, block);
+    } else if (p.reduce == Reduce::kSum) {
+      fold_held<Element, kKernel, Reduce::kSum>(p, block);
     } else {
-      fold_held<Element, kKernel>(p, block);
+      fold_held<Element, kKernel, Reduce::kMax>(p, block);
     }
   }
 }

@@ -77,7 +77,7 @@ ProbsShape shape_of(const AttentionProblem& problem) {
           .num_keys = static_cast<int>(problem.k.shape[2]),
           .head_dim = static_cast<int>(q[3]),
           .general = problem.mask || options.softcap != 0 || options.scale <= 0,
-          .causal = options.causal != Causal::kNone};
+          .causal = options.causal != Causal::kNone, .aligned = problem.reduce != Reduce::kNone || is_copyable(problem.out)};
 }
 
 Status launch_plan(const AttentionProblem& problem, const ProbsPlan& plan,
@@ -85,7 +85,7 @@ Status launch_plan(const AttentionProblem& problem, const ProbsPlan& plan,
   const ProbsShape shape = shape_of(problem);
   const auto batch_heads = static_cast<int>(problem.q.shape[1]);
   ProbsParams params{
-      .out_is_aligned = problem.reduce == Reduce::kNone && is_copyable(problem.out),
+      .out_is_aligned = problem.reduce == Reduce::kNone && shape.aligned,
       .plan = plan,
       .rule = score_rule(problem.options, problem.mask, shape.num_queries, shape.num_keys, 2),
       .batch_heads = batch_heads,

@@ -8,14 +8,14 @@
 namespace onchip::cuda {
 
 // Calls `use(tile, step)` for each step that the team's item sees, if it has one.
-template <class Team, class Use>
-__device__ void sweep(Team& team, Interval<int> steps, bool has_item, Use use) {
+template <class Team, class Meanwhile, class Use>
+__device__ void sweep(Team& team, Interval<int> steps, bool has_item, Meanwhile meanwhile, Use use) {
 #pragma unroll 1
   for (int step = steps.begin; step < steps.end; ++step) {
     team.await_keys();
     if (has_item && team.sees(step)) {
       typename Team::Tile tile;
-      team.score(tile, step);
+      team.score(tile, step, meanwhile);
       team.free_keys();
       use(tile, step);
     } else {
@@ -34,11 +34,10 @@ __device__ void run_streamed(const ProbsParams& p, const ProbsBlock& block) {
   for (ScoreRounds rounds = block.rounds(true); rounds.next();) {
     const Interval<int> steps = block.steps_of(rounds);
     const bool has_item = team.take_item(rounds);
-    const HeadIndex index(p, team.item().head);
     if (has_item) team.await_queries();
 
     RunningStats<kKernel.general> running[kThreadRows];
-    sweep(team, steps, has_item, [&](Tile& tile, int) {
+    sweep(team, steps, has_item, [] {}, [&](Tile& tile, int) {
       if (tile.try_to_add(running, rate)) return;
       typename Tile::Rows part;
       tile.find_peaks(part);
@@ -52,20 +51,21 @@ __device__ void run_streamed(const ProbsParams& p, const ProbsBlock& block) {
     }
 
     if constexpr (kKernel.pass == Pass::kProbs) {
-      sweep(team, steps, has_item, [&](Tile& tile, int step) {
+      sweep(team, steps, has_item, [&] { writer.send(); }, [&](Tile& tile, int step) {
         tile.normalize(rows, rate);
-        writer.store(tile.values, {1, 1}, index, team.place(step));
+        writer.store(tile.values, {1, 1}, team.item().head, team.place(step));
       });
     }
     if (!has_item) continue;
     team.free_queries();
 
     if constexpr (kKernel.pass == Pass::kProbs) {
+      writer.send();
       const int num_steps = p.plan.schedule.steps_before(block.rank, p.plan.schedule.key_tiles);
       const bool sees_all = team.sees(0) && team.sees(num_steps - 1);
 #pragma unroll 1
       for (int step = 0; step < num_steps && !sees_all; ++step) {
-        if (!team.sees(step)) writer.store_zeros(kKernel.keys, index, team.place(step));
+        if (!team.sees(step)) writer.store_zeros(kKernel.keys, team.item().head, team.place(step));
       }
     } else if (block.rank == 0 && TilePlace::quad().member == 0) {
       for (int r = 0; r < kThreadRows; ++r) {

@@ -56,10 +56,12 @@ class Team {
 
   // Teams multiply one after the other. That keeps them out of step, so that the tensor cores work
   // for one while the others exponentiate and store.
-  __device__ void score(Tile& tile, int step) const {
+  template <class Meanwhile>
+  __device__ void score(Tile& tile, int step, Meanwhile meanwhile) const {
     await_turn();
     tile.start_product(block_.queries(block_.team()), block_.keys(keys_.stage), p_.head_dim);
     pass_turn();
+    meanwhile();
     tile.finish_product(
         p_.rule, place(step), common_keys_.holds(block_.keys_of(step)), [&](int query) {
           return HeadIndex(p_, item_.head).offset(p_.mask_strides) + query * p_.mask_strides.row;
@@ -78,7 +80,7 @@ class Team {
     if (size == 1) return;
     const int side = num_merges_ & 1;
     const StatsInbox<kKernel.general, kThreadRows, kMaxClusterSize / kQuadLanes> inbox(
-        block_.inbox(side), TilePlace::quad(), size);
+        block_.inbox(side), RowLanes(kQuadLanes, 1, TilePlace::fresh_lane()), size);
     const Barrier full = block_.inbox_full(side);
     inbox.broadcast(rows, block_.rank, full, size);
     if (TilePlace::lane() == 0) full.arrive_expecting(p_.plan.inbox_bytes);
@@ -90,12 +92,12 @@ class Team {
   static constexpr int kFirstTurnBarrier = 2;
 
   __device__ void await_turn() const {
-    if (p_.plan.takes_turns) ptx::await(kFirstTurnBarrier + block_.team(), 2 * kTeamThreads);
+    if (p_.plan.schedule.teams > 1) ptx::await(kFirstTurnBarrier + block_.team(), 2 * kTeamThreads);
   }
 
   __device__ void pass_turn() const {
     const int next = block_.team() + 1 < p_.plan.schedule.teams ? block_.team() + 1 : 0;
-    if (p_.plan.takes_turns) ptx::signal(kFirstTurnBarrier + next, 2 * kTeamThreads);
+    if (p_.plan.schedule.teams > 1) ptx::signal(kFirstTurnBarrier + next, 2 * kTeamThreads);
   }
 
   const ProbsParams& p_;

@@ -70,9 +70,8 @@ void expect_plans_match(std::initializer_list<Reduce> reductions,
     RandomProblem random(dice, dice.one_of(reductions));
     const AttentionProblem& problem = random.problem;
     for (const Pass pass : passes) {
-      for (cuda::ProbsPlan plan : random.plans(pass)) {
+      for (const cuda::ProbsPlan& plan : random.plans(pass)) {
         if (seen[kind_of(plan, problem)]++ > trial / 20) continue;
-        plan.by_hand = trial % 2;
         const auto launch = [&](const cuda::ProbsPlan& each) {
           require(cuda::launch_plan(problem, each, gpu_info()));
         };
