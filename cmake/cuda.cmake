@@ -26,6 +26,6 @@ if(ONCHIP_WITH_CUDA)
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>")
   if(ONCHIP_DEVELOP)
     add_compile_options(
-      "$<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings>")
+      "$<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings;-Xptxas=-warn-spills,-warn-lmem-usage>")
   endif()
 endif()

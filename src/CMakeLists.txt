@@ -11,8 +11,10 @@ add_library(onchip_internal STATIC
   cuda/plan/cost_model.cpp
   cuda/plan/linear_plan.cpp
   cuda/plan/planner.cpp
+  cuda/plan/probs_cost.cpp
   cuda/plan/probs_plan.cpp
   cuda/plan/score_rule.cpp
+  cuda/plan/softmax_cost.cpp
   cuda/plan/softmax_plan.cpp
   formats/awq.cpp
   formats/gptq.cpp

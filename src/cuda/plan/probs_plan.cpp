@@ -9,8 +9,6 @@
 namespace onchip::cuda {
 namespace {
 
-bool folds(Pass pass) { return pass == Pass::kStatsAndFold || pass == Pass::kFold; }
-
 // All but the clusters' shares. A fold keeps its sums in registers, so its jobs are single heads.
 ScoreSchedule schedule_of(const ProbsShape& shape, int tile_keys, int teams, int num_ranks) {
   const int query_tiles = std::max(ceil_div(shape.num_queries, kTileQueries), 1);
@@ -72,7 +70,9 @@ void add_plans(ProbsPlan plan, const ProbsShape& shape, const DeviceInfo& device
     if (schedule.teams > schedule.first_item(1)) continue;
     for (const int num_spans : {1, 2}) {
       plan.num_spans = num_spans;
-      if (num_spans > 1 && (shape.pass != Pass::kProbs || plan.kernel.keys == kSpanKeys || !shape.aligned)) break;
+      if (num_spans > 1 &&
+          (shape.pass != Pass::kProbs || plan.kernel.keys == kSpanKeys || !shape.aligned))
+        break;
       if (lay_out(plan, shape, device.block_shared_bytes)) plans.push_back(plan);
     }
   }
@@ -101,20 +101,6 @@ std::vector<ProbsPlan> candidate_plans(const ProbsShape& shape, const DeviceInfo
     }
   }
   return plans;
-}
-
-double estimate_us(const ProbsPlan& plan, const ProbsShape& shape, const DeviceInfo& device) {
-  const ScoreSchedule& s = plan.schedule;
-  const int steps = ceil_div(s.key_tiles, s.num_ranks);
-  const int visits = plan.kernel.num_sweeps() * steps;
-  const double waves = std::ceil(1. * s.num_clusters * s.num_ranks / plan.cluster_size /
-                                 device.max_clusters[plan.cluster_size]);
-  const int items = s.first_item(1);
-  const double tile = plan.kernel.keys / 256. * (shape.general ? 2 : 1);
-  const double latency =
-      visits * (tile * 1.4 + .1) + steps * tile * .3 + (plan.cluster_size > 1) * .5;
-  return 2 +
-         waves * (1 + std::max(ceil_div(items, s.teams) * latency, items * visits * tile * .75));
 }
 
 std::vector<ProbsPlan> plan_probs(const ProbsShape& shape, const DeviceInfo& device) {

@@ -20,34 +20,36 @@ inline constexpr int kMaxKeyStages = 4;
 inline constexpr int kSpanKeys = 128;
 inline constexpr int kSpanBytes = 2 * kWarpQueries * kSpanKeys;
 
-// What one launch does. Key scores take one if the cluster holds the keys, else the last two.
+// What one launch does. Key scores take one, if the cluster holds the keys, or the last two.
 enum class Pass : int32_t { kProbs, kStatsAndFold, kStats, kFold };
 
+constexpr bool folds(Pass pass) { return pass == Pass::kStatsAndFold || pass == Pass::kFold; }
+
 struct ProbsKernel {
-  Pass pass;
-  int keys;       // of a tile
-  bool streams;   // the keys, where otherwise each rank keeps its one tile
-  bool general;   // applies a mask, a softcap or a scale that is not positive
-  int max_teams;  // that the registers allow
+  Pass pass = Pass::kProbs;
+  int keys = 128;        // of a tile
+  bool streams = false;  // the keys, where otherwise each rank keeps its one tile
+  bool general = false;  // applies a mask, a softcap or a scale that is not positive
+  int max_teams = 3;     // that the registers allow
 
   bool operator==(const ProbsKernel&) const = default;
 
   [[nodiscard]] constexpr int num_sweeps() const { return streams && pass == Pass::kProbs ? 2 : 1; }
 };
 
-inline constexpr std::array kProbsKernels = {ProbsKernel{Pass::kProbs, 256, false, false, 3},
-                                             ProbsKernel{Pass::kProbs, 128, false, false, 4},
-                                             ProbsKernel{Pass::kProbs, 128, false, true, 3},
-                                             ProbsKernel{Pass::kProbs, 128, true, false, 4},
-                                             ProbsKernel{Pass::kProbs, 128, true, true, 3},
-                                             ProbsKernel{Pass::kStatsAndFold, 128, false, false, 3},
-                                             ProbsKernel{Pass::kStatsAndFold, 128, false, true, 3},
-                                             ProbsKernel{Pass::kStats, 256, true, false, 3},
-                                             ProbsKernel{Pass::kStats, 128, true, false, 4},
-                                             ProbsKernel{Pass::kStats, 128, true, true, 3},
-                                             ProbsKernel{Pass::kFold, 256, false, false, 3},
-                                             ProbsKernel{Pass::kFold, 128, false, false, 3},
-                                             ProbsKernel{Pass::kFold, 128, false, true, 3}};
+inline constexpr std::array kProbsKernels = {
+    ProbsKernel{.pass = Pass::kProbs, .keys = 256},
+    ProbsKernel{.pass = Pass::kProbs, .max_teams = 4},
+    ProbsKernel{.pass = Pass::kProbs, .general = true},
+    ProbsKernel{.pass = Pass::kProbs, .streams = true, .max_teams = 4},
+    ProbsKernel{.pass = Pass::kProbs, .streams = true, .general = true},
+    ProbsKernel{.pass = Pass::kStatsAndFold},
+    ProbsKernel{.pass = Pass::kStatsAndFold, .general = true},
+    ProbsKernel{.pass = Pass::kStats, .streams = true, .max_teams = 4},
+    ProbsKernel{.pass = Pass::kStats, .streams = true, .general = true},
+    ProbsKernel{.pass = Pass::kFold, .keys = 256},
+    ProbsKernel{.pass = Pass::kFold},
+    ProbsKernel{.pass = Pass::kFold, .general = true}};
 
 struct ProbsShape {
   Pass pass = Pass::kProbs;

@@ -71,12 +71,11 @@ std::vector<SoftmaxPlan> candidate_plans(const SoftmaxShape& shape, const Device
       add_shared_rows(tile, lanes, shape, device, plans);
     }
   }
+  // A row is read once if it can be. Rows side by side may be held only by wasting their sectors.
+  const auto streams = [](const SoftmaxPlan& plan) { return plan.tile.streams; };
+  if (shape.order != RowOrder::kSideBySide && !std::ranges::all_of(plans, streams))
+    std::erase_if(plans, streams);
   return plans;
-}
-
-double estimate_us(const SoftmaxPlan& plan, const SoftmaxShape& shape, const DeviceInfo& device) {
-  return plan.num_chunks * 100 + std::abs(plan.tile.num_values - 32) + plan.cluster_size +
-         0. * shape.cols * device.num_sms;
 }
 
 SoftmaxPlan plan_softmax(const SoftmaxShape& shape, const DeviceInfo& device) {

@@ -16,11 +16,11 @@ inline constexpr int kMaxSoftmaxWarps = 16;
 // What a thread holds of a row: runs of adjacent columns, and single columns from the row's edges,
 // which lie before its first aligned run and after its last.
 struct RowTile {
-  int num_values;  // in runs
-  int num_edges;   // 0 if each run is one column; otherwise a run is 16 bytes
-  bool masked;     // applies a mask and `causal`
-  bool streams;    // serves rows that the members cannot hold at once
-  int registers;
+  int num_values = 0;    // in runs
+  int num_edges = 0;     // 0 if each run is one column; otherwise a run is 16 bytes
+  bool masked = false;   // applies a mask and `causal`
+  bool streams = false;  // serves rows that the members cannot hold at once
+  int registers = 0;     // the fewest that do not spill
 
   bool operator==(const RowTile&) const = default;
 
@@ -30,14 +30,21 @@ struct RowTile {
 };
 
 inline constexpr std::array kRowTiles = {
-    RowTile{4, 0, false, false, 40},  RowTile{16, 0, false, false, 48},
-    RowTile{32, 0, false, false, 64}, RowTile{32, 0, false, true, 128},
-    RowTile{8, 1, false, false, 40},  RowTile{16, 2, false, false, 48},
-    RowTile{32, 1, false, false, 64}, RowTile{64, 1, false, false, 96},
-    RowTile{48, 1, false, true, 128}, RowTile{4, 0, true, false, 40},
-    RowTile{16, 0, true, false, 64},  RowTile{16, 0, true, true, 128},
-    RowTile{16, 2, true, false, 80},  RowTile{32, 1, true, false, 104},
-    RowTile{32, 1, true, true, 128}};
+    RowTile{.num_values = 4, .registers = 40},
+    RowTile{.num_values = 16, .registers = 48},
+    RowTile{.num_values = 32, .registers = 64},
+    RowTile{.num_values = 32, .streams = true, .registers = 128},
+    RowTile{.num_values = 8, .num_edges = 1, .registers = 40},
+    RowTile{.num_values = 16, .num_edges = 2, .registers = 48},
+    RowTile{.num_values = 32, .num_edges = 1, .registers = 64},
+    RowTile{.num_values = 64, .num_edges = 1, .registers = 96},
+    RowTile{.num_values = 48, .num_edges = 1, .streams = true, .registers = 128},
+    RowTile{.num_values = 4, .masked = true, .registers = 40},
+    RowTile{.num_values = 16, .masked = true, .registers = 64},
+    RowTile{.num_values = 16, .masked = true, .streams = true, .registers = 128},
+    RowTile{.num_values = 16, .num_edges = 2, .masked = true, .registers = 80},
+    RowTile{.num_values = 32, .num_edges = 1, .masked = true, .registers = 104},
+    RowTile{.num_values = 32, .num_edges = 1, .masked = true, .streams = true, .registers = 128}};
 
 // How the rows of x and y lie in memory.
 enum class RowOrder : int32_t {

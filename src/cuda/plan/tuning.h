@@ -1,4 +1,4 @@
-// Constants chosen on an H100 SXM, by timing chains of layers with the rig in bench/.
+// Constants chosen on an H100 SXM, by timing chains of calls with the programs in bench/.
 #pragma once
 
 namespace onchip::cuda::tuning {
@@ -56,5 +56,50 @@ inline constexpr double kSendToken = 0.003;
 inline constexpr double kFragment = 0.046;
 inline constexpr double kFourParts = 0.039;
 }  // namespace cost
+
+// The terms of softmax_cost.cpp, fitted likewise to bench/sweep_scores.
+namespace softmax_cost {
+inline constexpr double kLaunch = 1.8;
+inline constexpr double kPackedShare = 0.94;  // of the SMs, that clusters of small blocks reach
+
+inline constexpr double kBlock = 0.13;
+inline constexpr double kValue = 0.0072;
+inline constexpr double kMaskedValue = 0.0047;
+inline constexpr double kLoneValue = 0.011;
+inline constexpr double kSharing = 0.075;
+inline constexpr double kAccess = 0.0039;
+
+inline constexpr double kVisitLatency = 0.33;
+inline constexpr double kValueLatency = 0.016;
+inline constexpr double kSharingLatency = 0.24;
+inline constexpr double kClusterLatency = 0.02;
+inline constexpr double kPartLatency = 0.037;
+
+inline constexpr double kMemory = 0.83;
+inline constexpr double kReread = 0.54;
+inline constexpr double kFewBlocks = 0.13;
+inline constexpr double kIdleRegisters = 0.33;
+}  // namespace softmax_cost
+
+// The terms of probs_cost.cpp, fitted likewise.
+namespace probs_cost {
+inline constexpr double kLaunch = 1.5;
+inline constexpr double kBlock = 0.49;
+inline constexpr double kTeam = 0.16;
+inline constexpr double kByte = 1.5e-05;
+inline constexpr double kClose = 0.92;
+inline constexpr double kHiddenShare = 0.35;
+inline constexpr double kMemoryShare = 0.78;
+
+struct Item {
+  double visit, span, chunk, mask, bare_byte;  // for each product
+  double store, unaligned, fold;               // for each span of results
+  double exchange, rank, round;
+};
+
+// What an item takes of its SM, and how long it takes a team that has the SM to itself.
+inline constexpr Item kBusy{0.009, 0.44, 0, 0.97, 0, 0.048, 0.61, 0.079, 0, 0.023, 0};
+inline constexpr Item kAlone{0.24, 0.38, 0.22, 2.1, 1.1e-05, 0.064, 0.99, 0.2, 1.1, 0, 1.5};
+}  // namespace probs_cost
 
 }  // namespace onchip::cuda::tuning

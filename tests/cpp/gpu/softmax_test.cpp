@@ -16,10 +16,10 @@ TEST_F(Softmax, EveryKindOfPlanMatchesTheReference) {
   Dice dice;
   std::map<std::tuple<DType, int64_t, cuda::RowOrder, bool, int>, int> seen;
   std::set<std::pair<DType, int64_t>> kernels;
-  for (int trial = 0; trial < 250; ++trial) {
+  for (int trial = 0; trial < 300; ++trial) {
     const DType dtype = dice.one_of(kFloatDTypes);
-    const auto cols = dice.one_of<int64_t>({1, 5, 24, 77, 256, 1000, 4097, 9000, 40008});
-    const Shape shape{2, 1 + dice.below(cols > 1000 ? 3 : 40), cols};
+    const auto cols = dice.one_of<int64_t>({1, 5, 24, 77, 256, 1000, 4097, 9000, 70008});
+    const Shape shape{2, 1 + dice.below(cols > 1000 ? 2 : 40), cols};
     const auto placement = dice.one_of<Placement>(
         {{}, {}, {.offset = 3}, {.padding = 8}, {.padding = 1}, {.step = 2}, {.transposed = true}});
     Twin x(dtype, shape, placement);
@@ -36,7 +36,9 @@ TEST_F(Softmax, EveryKindOfPlanMatchesTheReference) {
     if (mask) problem.mask = mask->on_gpu();
 
     const cuda::SoftmaxShape planned = cuda::shape_of(problem);
-    std::vector plans = cuda::candidate_plans(planned, small_gpu());
+    cuda::DeviceInfo device = small_gpu();
+    device.max_clusters = {0, 4, 2};  // so that rows of this size must stream
+    std::vector plans = cuda::candidate_plans(planned, device);
     dice.shuffle(plans);
     for (const cuda::SoftmaxPlan& plan : plans) {
       const int64_t tile = std::ranges::find(cuda::kRowTiles, plan.tile) - cuda::kRowTiles.begin();
