@@ -167,7 +167,7 @@ def _loadable(tokens: Array) -> Array:
 
 def _check_output(op: str, out: Array | None) -> None:
     _outputs.check_writable(op, out)
-    if dtype_name(getattr(out, "dtype", None)) == "float64":
+    if getattr(out, "itemsize", 0) == 8 and dtype_name(out.dtype) == "float64":  # type: ignore[union-attr]
         raise TypeError(f"{op}: out is float64; pass the result's dtype, or use onchip.reference")
 
 
@@ -175,6 +175,8 @@ def _options(
     op: str, scale: Any, causal: Any, window: Any, softcap: Any, overlap: bool
 ) -> tuple[float, float, int, int, bool]:
     """The fields of onchip_score_options."""
+    if type(scale) is float and type(causal) is bool and window is None and softcap is None:
+        return scale, 0.0, int(causal), 0, overlap  # the usual case
     if not isinstance(causal, int | str | np.bool_) or causal not in (False, True, "top_left"):
         raise ValueError(f"{op}: causal is {causal!r}; pass False, True or 'top_left'")
     for name, value in ("scale", scale), ("softcap", 1 if softcap is None else softcap):

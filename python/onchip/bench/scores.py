@@ -76,6 +76,8 @@ class Case:
             row["eager_us"] = timing.host_us(lambda: ours(*self.arrays, out=self.out), self.device)
         if has_torch():
             torch = _devices.import_torch()
+            # Until something has done this, PyTorch's AVX-512 softmax can run 25 times slower.
+            torch.sigmoid(torch.full((64,), -200.0))
             row["limit_us"] = self.time_us(limit)
             peers = {"torch": lambda *arrays, out: torch.softmax(plain(*arrays), -1, out=out)}
             if compiled:
