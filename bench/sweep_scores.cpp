@@ -63,8 +63,8 @@ auto fields_of(const cuda::SoftmaxPlan& plan) {
 }
 
 auto fields_of(const cuda::ProbsPlan& plan) {
-  return std::array{plan.kernel.keys,        int{plan.kernel.streams},   plan.schedule.teams,
-                    plan.schedule.num_ranks, plan.schedule.num_clusters, plan.num_stages,
+  return std::array{plan.kernel.keys,        plan.kernel.streams ? 1 : 0, plan.schedule.teams,
+                    plan.schedule.num_ranks, plan.schedule.num_clusters,  plan.num_stages,
                     plan.num_spans};
 }
 

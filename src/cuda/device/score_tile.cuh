@@ -44,6 +44,7 @@ class ScoreTile {
  public:
   static constexpr int kCount = kKeys / kQuadLanes;
   using Stats = RowStats<kGeneral>;
+  using Running = RunningStats<kGeneral>;
   using Rows = Stats[kThreadRows];
 
   float values[kThreadRows][kCount];
@@ -105,7 +106,7 @@ class ScoreTile {
 
   // Adds the scores' weights against the peaks so far, which saves finding their own. False, with
   // nothing changed, if some score of the warp is too far above those.
-  __device__ bool try_to_add(RunningStats<kGeneral> (&rows)[kThreadRows], float rate) const {
+  __device__ bool try_to_add(Running (&rows)[kThreadRows], float rate) const {
     constexpr float kMaxSum = 0x1p16F;
     const float offsets[] = {rows[0].total().peak * rate, rows[1].total().peak * rate};
     if (kGeneral || !can_fuse(offsets[0], offsets[1])) return false;

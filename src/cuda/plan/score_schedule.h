@@ -66,9 +66,9 @@ struct ScoreSchedule {
                                                  int rank) const {
     const ScoreItem first = item(items.begin);
     const ScoreItem last = item(items.end - 1);
-    const Interval<int> keys =
-        band.any_keys_of(first.head == last.head ? Interval{first.first_query, last.queries().end}
-                                                 : Interval{0, query_tiles * kTileQueries});
+    const Interval<int> keys = band.any_keys_of(
+        first.head == last.head ? Interval<int>{first.first_query, last.queries().end}
+                                : Interval<int>{0, query_tiles * kTileQueries});
     const auto steps_below = [&](int key) {
       return steps_before(rank, std::min(by_tile_keys.divide(std::max(key, 0)), int{key_tiles}));
     };

@@ -22,7 +22,7 @@ bool can_read(const RowTile& tile, const SoftmaxShape& shape) {
 // The fewest members that hold a row in `num_chunks` chunks.
 int64_t members_needed(const RowTile& tile, const SoftmaxShape& shape, int num_chunks) {
   const int run = tile.run_length(shape.element_bytes);
-  const int64_t for_runs =
+  const auto for_runs =
       ceil_div<int64_t>(shape.cols / run, int64_t{num_chunks} * (tile.num_values / run));
   const bool has_edges = run > 1 && shape.order == RowOrder::kUnaligned;
   return std::max<int64_t>(for_runs, has_edges ? ceil_div(2 * run, tile.num_edges) : 1);

@@ -18,14 +18,14 @@ class KeyFolder {
 
   // Overwrites the weights.
   __device__ void add(float (&weights)[kThreadRows][kCount], const float (&factors)[kThreadRows]) {
-      float(&folded)[kCount] = weights[0];
+    float(&folded)[kCount] = weights[0];
 #pragma unroll
-      for (int i = 0; i < kCount; ++i) {
-        folded[i] = combine(weights[0][i] * factors[0], weights[1][i] * factors[1]);
-      }
-      if constexpr (!kFoldsLanesLast) fold_lanes(folded);
+    for (int i = 0; i < kCount; ++i) {
+      folded[i] = combine(weights[0][i] * factors[0], weights[1][i] * factors[1]);
+    }
+    if constexpr (!kFoldsLanesLast) fold_lanes(folded);
 #pragma unroll
-      for (int i = 0; i < kNumTotals; ++i) totals_[i] = combine(totals_[i], folded[i]);
+    for (int i = 0; i < kNumTotals; ++i) totals_[i] = combine(totals_[i], folded[i]);
     if (++num_added_ == kMostAdded) save();
   }
 
@@ -41,9 +41,9 @@ class KeyFolder {
     for (int key = threadIdx.x; key < num_keys; key += num_threads) {
       double total = 0;
 #pragma unroll 4
-        for (int warp = 0; warp < num_threads / kWarpSize; ++warp) {
-          total = combine(total, saved(warp)[key]);
-        }
+      for (int warp = 0; warp < num_threads / kWarpSize; ++warp) {
+        total = combine(total, saved(warp)[key]);
+      }
       out[(first_key + key) * p_.out_strides.col] = static_cast<float>(total);
     }
     ptx::sync_first(num_threads);  // and have been read
@@ -61,8 +61,8 @@ class KeyFolder {
 
   // Moves the totals to fp64 in shared memory.
   __device__ void save() {
-      if constexpr (kFoldsLanesLast) fold_lanes(totals_);
-      for (int i = 0; i < kKept; ++i) own_saved(i) = combine(own_saved(i), double{totals_[i]});
+    if constexpr (kFoldsLanesLast) fold_lanes(totals_);
+    for (int i = 0; i < kKept; ++i) own_saved(i) = combine(own_saved(i), double{totals_[i]});
 #pragma unroll
     for (float& total : totals_) total = 0;
     num_added_ = 0;

@@ -8,8 +8,8 @@
 
 namespace onchip::cuda {
 
-// For each of the team's items, calls `use(score)`, where `score(tile, meanwhile)` fills a tile, or `hide()`.
-// Calls `close(head)` after each round.
+// For each of the team's items, calls `use(score)`, where `score(tile, meanwhile)` fills a tile, or
+// `hide()`. Calls `close(head)` after each round.
 template <class Team, class Use, class Hide, class Close>
 __device__ void for_each_held_tile(Team& team, const ProbsBlock& block, Use use, Hide hide,
                                    Close close) {
@@ -36,6 +36,7 @@ __device__ void for_each_held_tile(Team& team, const ProbsBlock& block, Use use,
     }
     close(block.p.plan.schedule.item(rounds.items().begin).head);
   }
+  team.finish();
 }
 
 // Leaves weights in the tile, and the factors that make them probabilities.

@@ -77,7 +77,8 @@ ProbsShape shape_of(const AttentionProblem& problem) {
           .num_keys = static_cast<int>(problem.k.shape[2]),
           .head_dim = static_cast<int>(q[3]),
           .general = problem.mask || options.softcap != 0 || options.scale <= 0,
-          .causal = options.causal != Causal::kNone, .aligned = problem.reduce != Reduce::kNone || is_copyable(problem.out)};
+          .causal = options.causal != Causal::kNone,
+          .aligned = problem.reduce != Reduce::kNone || is_copyable(problem.out)};
 }
 
 Status launch_plan(const AttentionProblem& problem, const ProbsPlan& plan,

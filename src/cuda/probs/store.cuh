@@ -44,7 +44,8 @@ class SpanWriter {
     if (ptx::elect_one()) {  // always the same lane, so its groups are the ones to wait for
 #pragma unroll 1
       for (int key = 0; key < num_keys; key += kChunkInputs) {
-        const int32_t corner[] = {place_.first_key + key, place_.first_query, index.head, index.batch};
+        const int32_t corner[] = {place_.first_key + key, place_.first_query, index.head,
+                                  index.batch};
         isa::cp_async_bulk_tensor(isa::space_global, isa::space_shared, &p_.out_map, corner,
                                   ptx::shared_pointer<char>(span(0) + span_offset(0, key)));
       }
@@ -100,7 +101,8 @@ class SpanWriter {
     const int64_t offset = HeadIndex(p_, head_).offset(strides) + place_.first_query * strides.row +
                            place_.first_key * strides.col;
     __syncwarp();
-    store_unaligned(span(0), {static_cast<uint16_t*>(p_.out) + offset, strides, num_rows, min(num_keys, kSpanKeys)});
+    store_unaligned(span(0), {static_cast<uint16_t*>(p_.out) + offset, strides, num_rows,
+                              min(num_keys, kSpanKeys)});
     place_.first_key += kSpanKeys;
   }
 

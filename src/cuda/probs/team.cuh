@@ -73,6 +73,12 @@ class Team {
     pass_turn();
   }
 
+  // Takes the turn that follows the last product, so that no barrier is left half full.
+  __device__ void finish() const {
+    const int end = p_.plan.schedule.first_item(block_.cluster + 1);
+    if (kKernel.streams ? block_.team() == 0 : next_item_ == end) await_turn();
+  }
+
   // From a quad's stats to those of its whole rows. A warp meets the same warp of each rank. Its
   // two inboxes alternate, since a rank can be one item ahead.
   __device__ void merge_over_cluster(Rows& rows) {
