@@ -25,11 +25,17 @@ inline float root_mean_square(std::span<const float> values) {
   return std::sqrt(GetLane(SumOfLanes(word, sum)) / static_cast<float>(values.size()));
 }
 
-HWY_INLINE float sum_of(std::span<const float> values) {
+// The sum of `values`, and their sum with those negated whose `inputs` are negative.
+HWY_INLINE std::array<float, 2> sums_of(std::span<const float> values, const float* inputs) {
   const hn::CappedTag<float, kNibblesPerWord> word;
-  auto sum = Zero(word);
-  for (size_t i = 0; i < values.size(); i += Lanes(word)) sum = Add(sum, LoadU(word, &values[i]));
-  return GetLane(SumOfLanes(word, sum));
+  auto plain = Zero(word);
+  auto turned = Zero(word);
+  for (size_t i = 0; i < values.size(); i += Lanes(word)) {
+    const auto value = LoadU(word, &values[i]);
+    plain = Add(plain, value);
+    turned = Add(turned, Xor(value, And(LoadU(word, inputs + i), SignBit(word))));
+  }
+  return {GetLane(SumOfLanes(word, plain)), GetLane(SumOfLanes(word, turned))};
 }
 
 // The largest power of two up to `value`, kept where its inverse is normal too.
@@ -91,23 +97,27 @@ inline std::vector<Term> terms_of_infinities(std::span<const float> slots,
   return terms;
 }
 
-// What `rest` would add to a row of y, squared. Remainders are mostly independent, but equal inputs
-// round alike, which adds up against weights of one sign.
-inline double squared_error_of(std::span<const float> rest, std::span<const float> peaks,
-                               std::span<const Run> runs) {
+// What `rest` would add to a row of y, squared. Remainders are mostly independent, but inputs of
+// one size round alike. That adds up against weights of one sign, or of the inputs' signs.
+inline double squared_error_of(std::span<const float> rest, std::span<const float> slots,
+                               std::span<const float> peaks, std::span<const Run> runs) {
   constexpr double kByChance = 3;  // how far sums of independent remainders often exceed their mean
   double independent = 0;
-  double within_runs = 0;
-  double across_runs = 0;
+  std::array<double, 2> within_runs{};
+  std::array<double, 2> across_runs{};
   for (size_t index = 0; index < runs.size(); ++index) {
     const Run& run = runs[index];
     const double peak = peaks[index] * run.weight_norm;
-    const double sum = sum_of(run.slots_in(rest)) * run.weight_norm;
     independent += peak * peak / 3 * (run.end - run.begin);  // spread evenly up to the peak
-    within_runs += sum * sum;
-    across_runs += sum;
+    const std::array sums = sums_of(run.slots_in(rest), &slots[run.first_slot]);
+    for (size_t i = 0; i < sums.size(); ++i) {
+      const double sum = sums[i] * run.weight_norm;
+      within_runs[i] += sum * sum;
+      across_runs[i] += sum;
+    }
   }
-  const double alike = std::max(within_runs, across_runs * across_runs);
+  const double alike = std::max({within_runs[0], within_runs[1], across_runs[0] * across_runs[0],
+                                 across_runs[1] * across_runs[1]});
   return std::max(independent, alike - kByChance * independent);
 }
 
@@ -120,7 +130,8 @@ inline Token to_fixed_point(std::span<const float> inputs, std::span<const int32
 
   // Near 1, neither steps nor their products with scales leave the range of a float.
   const float gain = power_below(row_peak);
-  std::vector<float> rest = to_slots(inputs, order, runs, 1 / gain);
+  const std::vector<float> slots = to_slots(inputs, order, runs, 1 / gain);
+  std::vector<float> rest = slots;
   const float negligible = std::max(tolerance * root_mean_square(rest), 0x1p-110F);
   std::vector<float> peaks(runs.size());
   for (std::vector<Term> terms;;) {
@@ -130,7 +141,7 @@ inline Token to_fixed_point(std::span<const float> inputs, std::span<const int32
       squares += peak * peak * (runs[index].end - runs[index].begin);
     }
     if (std::sqrt(squares / static_cast<double>(rest.size())) <= negligible) {
-      return {std::move(terms), squared_error_of(rest, peaks, runs) * gain * gain};
+      return {std::move(terms), squared_error_of(rest, slots, peaks, runs) * gain * gain};
     }
 
     Term term{gain, std::vector<int16_t>(rest.size()), std::vector<Term::Scale>(runs.size())};

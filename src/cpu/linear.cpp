@@ -173,11 +173,16 @@ class Pass {
   void add_and_store(int64_t panel, const float* sums) {
     std::array<std::array<float, kPanelRows>, kTokensPerPass> totals;
     std::fill_n(totals.begin(), tokens_.size(), std::array<float, kPanelRows>{});
-    for (int64_t part = 0; part < p_.num_parts; ++part) {
-      for (size_t term = 0; term < terms_.size(); ++term) {
-        const float gain = terms_[term]->gain;
-        for (float& total : totals[token_of_term_[term]]) total += gain * *sums++;
+    for (size_t term = 0; term < terms_.size(); ++term) {
+      // The parts come first: an infinite gain would make NaN of one that is 0.
+      std::array<float, kPanelRows> whole{};
+      for (int64_t part = 0; part < p_.num_parts; ++part) {
+        const float* from = sums + (part * terms_.size() + term) * kPanelRows;
+        for (float& sum : whole) sum += *from++;
       }
+      const float gain = terms_[term]->gain;
+      auto& total = totals[token_of_term_[term]];
+      for (int row = 0; row < kPanelRows; ++row) total[row] += gain * whole[row];
     }
     const int64_t first_row = panel * kPanelRows;
     const int64_t num_rows = std::min<int64_t>(kPanelRows, p_.w.spec().n - first_row);

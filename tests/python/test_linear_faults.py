@@ -90,3 +90,21 @@ def test_shared_memory_is_not_reused_early(gpu, k, n, act_order):
     for _ in range(3):
         rows = [onchip.linear(x, w, out_dtype="float32") for x in identity.split(16)]
         assert torch.equal(torch.cat(rows), w.dequantize().T)
+
+
+@pytest.mark.parametrize("split_k", [None, 1, 2])
+def test_one_infinity_stays_infinite_in_every_split(backend, split_k):
+    x = backend.array(np.where(np.arange(4096) == 0, np.inf, 1)[None])
+    w = Layer.constant(4096, 512).weight(backend.device)
+    assert_equal(onchip.linear(x, w, split_k=split_k), np.inf)
+
+
+@pytest.mark.parametrize("size", [1.2e-5, 3e-5, 8.5e-5])
+def test_small_inputs_beside_outliers_add_up_where_they_follow_the_weights(backend, dtype, size):
+    signs = np.resize([1, -1], 4096)
+    layer = Layer.constant(4096, 64)
+    layer.codes[:] = 8 + signs[:, None]
+    values = signs * size
+    values[::128] = np.where(np.arange(32) < 17, 1, -1)
+    x = backend.array(values[None], dtype)
+    assert_close(onchip.linear(x, layer.weight(backend.device)), host(x) @ layer.dense().T)
