@@ -1,7 +1,9 @@
-// Times every candidate plan beside the cost model's estimate, and reports the planner's regret.
+// Times the candidate plans for linear beside the cost models' estimates, and reports the planners'
+// regret. Each line of input is K N GROUP_SIZE ACT_ORDER, and then numbers of tokens:
 //
-//   echo "1 4096 6144 128 0" | sweep_plans > plans.csv      (m k n group_size act_order, per line)
+//   echo "4096 6144 128 0 1 16 64" | sweep_plans > plans.csv
 #include <iostream>
+#include <iterator>
 
 #include "cuda/plan/cost_model.h"
 #include "cuda/plan/planner.h"
@@ -10,30 +12,47 @@
 namespace onchip::bench {
 namespace {
 
-// Plans that the model puts further behind than this are not timed.
-constexpr double kMaxEstimateRatio = 1.5;
+// Of each kernel, only the best by the model are timed.
+constexpr size_t kMostPlans = 48;
+constexpr double kMaxEstimateRatio = 1.8;
 
-double sweep(const testing::WeightCase& weight, int64_t m) {
+std::string fields_of(const cuda::LinearPlan& plan) {
+  return concat("split_k,", static_cast<int>(plan.x_path), ',', plan.tokens, ',', plan.row_tiles,
+                ',', plan.num_clusters, ',', plan.cluster_size, ',', plan.teams);
+}
+
+std::string fields_of(const cuda::GemmPlan& plan) {
+  return concat("gemm,", plan.tile.product_tokens, ',', plan.tile.num_products, ',',
+                plan.tile.row_tiles, ',', plan.groups, ',', plan.cluster_size, ',',
+                plan.takes_turns);
+}
+
+struct Timing {
+  double estimate_us;
+  double us;
+};
+
+// Returns the regret.
+double sweep(const Layer& layer, const testing::WeightCase& weight, int64_t m) {
   const cuda::DeviceInfo& device = testing::gpu_info();
-  const Layer layer(weight, m);
-  const cuda::LinearShape shape = layer.shape();
-  const std::array chosen{Call{&layer, cuda::plan_linear(shape, {}, device).value()}};
-  const double chosen_us = time_us(chosen);
-  const double cutoff = kMaxEstimateRatio * cuda::estimate_us(chosen[0].plan, shape, device);
-  double best_us = chosen_us;
-  for (const cuda::LinearPlan& plan : cuda::candidate_plans(shape, {}, device)) {
-    const double estimate = cuda::estimate_us(plan, shape, device);
-    if (estimate > cutoff) continue;
-    const double us = time_us(std::array{Call{&layer, plan}});
-    best_us = std::min(best_us, us);
-    for (const int64_t field : std::initializer_list<int64_t>{
-             m, weight.k, weight.n, weight.group_size, static_cast<int>(plan.x_path), plan.tokens,
-             plan.row_tiles, plan.num_clusters, plan.cluster_size, plan.teams, plan.num_stages,
-             plan.shared_bytes}) {
-      std::cout << field << ',';
+  const cuda::LinearShape shape = layer.shape(m);
+  const auto estimate = [&](const auto& plan) { return cuda::estimate_us(plan, shape, device); };
+  std::vector<Timing> timings;
+  const auto time_best = [&](auto plans) {
+    std::ranges::stable_sort(plans, {}, estimate);
+    plans.resize(std::min(plans.size(), kMostPlans));
+    for (const auto& plan : plans) {
+      if (!timings.empty() && estimate(plan) > kMaxEstimateRatio * timings[0].estimate_us) break;
+      timings.push_back({estimate(plan), layer.time_us(m, plan)});
+      std::cout << m << ',' << weight.k << ',' << weight.n << ',' << weight.group_size << ','
+                << fields_of(plan) << ',' << estimate(plan) << ',' << timings.back().us << '\n';
     }
-    std::cout << estimate << ',' << us << '\n';
-  }
+  };
+  if (m > cuda::kMaxBlockTokens) time_best(cuda::candidate_gemm_plans(shape, 0, device));
+  time_best(cuda::candidate_plans(shape, {}, device));
+
+  const double chosen_us = std::ranges::min(timings, {}, &Timing::estimate_us).us;
+  const double best_us = std::ranges::min(timings, {}, &Timing::us).us;
   std::cerr << "m " << m << ", " << weight << ": " << chosen_us << " us, best " << best_us << '\n';
   return chosen_us / best_us - 1;
 }
@@ -42,14 +61,20 @@ double sweep(const testing::WeightCase& weight, int64_t m) {
 }  // namespace onchip::bench
 
 int main() try {
-  std::cout << "m,k,n,group_size,x_path,tokens,row_tiles,num_clusters,cluster_size,teams,"
-               "num_stages,shared_bytes,estimate_us,us\n";
-  onchip::testing::WeightCase weight;
-  int64_t m = 0;
   double total_regret = 0;
   int count = 0;
-  for (; std::cin >> m >> weight.k >> weight.n >> weight.group_size >> weight.permuted; ++count) {
-    total_regret += onchip::bench::sweep(weight, m);
+  for (std::string line; std::getline(std::cin, line);) {
+    std::istringstream words(line);
+    onchip::testing::WeightCase weight;
+    words >> weight.k >> weight.n >> weight.group_size >> weight.permuted;
+    const std::vector<int64_t> batches(std::istream_iterator<int64_t>{words}, {});
+    if (batches.empty()) throw std::runtime_error("no number of tokens in: " + line);
+    const onchip::bench::Layer layer(weight, std::ranges::max(batches));
+    for (const int64_t m : batches) {
+      total_regret += onchip::bench::sweep(layer, weight, m);
+      ++count;
+    }
+    std::cout.flush();
   }
   std::cerr << "mean regret " << 100 * total_regret / std::max(count, 1) << "%\n";
   return 0;

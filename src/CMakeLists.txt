@@ -9,6 +9,8 @@ add_library(onchip_internal STATIC
   cuda/layout/row_map.cpp
   cuda/layout/runs.cpp
   cuda/plan/cost_model.cpp
+  cuda/plan/gemm_cost.cpp
+  cuda/plan/gemm_plan.cpp
   cuda/plan/linear_plan.cpp
   cuda/plan/planner.cpp
   cuda/plan/probs_cost.cpp
@@ -49,6 +51,9 @@ endif()
 if(ONCHIP_WITH_CUDA)
   target_sources(onchip_internal PRIVATE
     cuda/backend.cpp
+    cuda/gemm/gemm.cpp
+    cuda/gemm/kernels_bfloat16.cu
+    cuda/gemm/kernels_float16.cu
     cuda/linear/kernels_bfloat16.cu
     cuda/linear/kernels_float16.cu
     cuda/linear/linear.cpp

@@ -90,11 +90,8 @@ class CudaBackend final : public Backend {
   }
 
   Status linear(const LinearProblem& problem) const override {
-    return on_gpu(problem.w.device, [&](const Gpu& gpu) {
-      LinearPlan plan;
-      ONCHIP_TRY(plan_for(problem, gpu.info, plan));
-      return launch_linear(problem, plan, gpu.info);
-    });
+    return on_gpu(problem.w.device,
+                  [&](const Gpu& gpu) { return cuda::linear(problem, gpu.info); });
   }
 
   Status softmax(const SoftmaxProblem& problem) const override {

@@ -10,7 +10,7 @@ from layers import Layer, assert_close, assert_equal, dtype_name, host
 
 
 @given(
-    m=st.sampled_from([1, 2, 3, 5, 8, 9, 16, 17, 40]),
+    m=st.sampled_from([1, 2, 3, 5, 8, 9, 16, 17, 40, 300]),
     k=st.integers(1, 200).map(lambda units: 8 * units) | st.integers(1, 1600),
     n=st.integers(1, 300),
     group_size=st.sampled_from([16, 32, 48, 64, 96, 128, 256, 4096]),
@@ -46,7 +46,7 @@ def test_any_layer_matches_fp64(
 def test_awkward_shapes_of_real_models(backend, k, n, act_order):
     layer = Layer.random(k, n, act_order=act_order)
     w, dense = layer.weight(backend.device), layer.dense()
-    for m in (1, 16):
+    for m in (1, 16) if backend.device == "cpu" else (1, 16, 260):
         x = backend.random(m, k)
         assert_close(onchip.linear(x, w), host(x) @ dense.T)
 
@@ -90,6 +90,7 @@ VIEWS = {
     "some tokens of each": ((3, 7, 256), lambda a: a[:, 1:5]),
     "transposed": ((256, 11), lambda a: a.T),
     "every other column": ((11, 512), lambda a: a[:, ::2]),
+    "many rows of a wider buffer": ((300, 264), lambda a: a[:, 8:]),
     "unaligned": ((11, 259), lambda a: a[:, 1:257]),
 }
 
@@ -120,6 +121,13 @@ def test_large_batches(backend, m, act_order):
     layer = Layer.random(640, 200, act_order=act_order)
     x = backend.random(m, 640)
     assert_close(onchip.linear(x, layer.weight(backend.device)), host(x) @ layer.dense().T)
+
+
+def test_a_large_batch_into_a_transposed_output(backend, dtype):
+    layer, x = Layer.random(256, 75), backend.random(301, 256, dtype=dtype)
+    out = backend.poisoned(75, 301, dtype=dtype).T
+    onchip.linear(x, layer.weight(backend.device), out=out)
+    assert_close(out, host(x) @ layer.dense().T)
 
 
 def test_more_rows_than_a_grid_or_an_int_can_index(gpu):
@@ -157,13 +165,14 @@ def test_empty_weights(backend):
 
 
 @pytest.mark.parametrize("act_order", [False, True])
-def test_nan_and_infinity_stay_in_their_row(backend, act_order):
+@pytest.mark.parametrize("m", [12, 260])
+def test_nan_and_infinity_stay_in_their_row(backend, act_order, m):
     layer = Layer.random(200, 24, act_order=act_order)
-    values = np.random.default_rng(0).standard_normal((12, 200))
+    values = np.random.default_rng(0).standard_normal((m, 200))
     values[3, 199], values[11, 0] = np.nan, np.inf
     x = backend.array(values)
     y = onchip.linear(x, layer.weight(backend.device))
-    clean = [row for row in range(12) if row not in (3, 11)]
+    clean = [row for row in range(m) if row not in (3, 11)]
     assert_close(y[clean], host(x[clean]) @ layer.dense().T)
     assert np.isnan(host(y[3])).all()
     with np.errstate(invalid="ignore"):

@@ -53,7 +53,7 @@ def test_the_row_stride_need_not_be_k(backend):
 @pytest.mark.parametrize(
     ("k", "n", "size"), [(10944, 128, 64), (512, 32, 128), (520, 576, 128), (64, 3, 64)]
 )
-@pytest.mark.parametrize("m", [1, 7, 16])
+@pytest.mark.parametrize("m", [1, 7, 16, 259])
 def test_shapes_that_miss_the_tile_stay_within_their_buffers(backend, k, n, size, m):
     layer = Layer.random(k, n, size)
     inputs, outputs = backend.poisoned(m + 2, k + 64), backend.poisoned(m + 2, n + 32)
@@ -90,6 +90,7 @@ def test_shared_memory_is_not_reused_early(gpu, k, n, act_order):
     for _ in range(3):
         rows = [onchip.linear(x, w, out_dtype="float32") for x in identity.split(16)]
         assert torch.equal(torch.cat(rows), w.dequantize().T)
+        assert torch.equal(onchip.linear(identity, w, out_dtype="float32"), w.dequantize().T)
 
 
 @pytest.mark.parametrize("split_k", [None, 1, 2])

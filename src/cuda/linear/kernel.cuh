@@ -9,7 +9,6 @@
 // this one ends; that hides the gap between two launches.
 #pragma once
 
-#include "cuda/linear/bias.cuh"
 #include "cuda/linear/handover.cuh"
 #include "cuda/linear/multiply.cuh"
 #include "cuda/linear/reduce.cuh"
@@ -88,18 +87,19 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 2)
     w4a16_split_k(const __grid_constant__ LinearParams p) {
   const Block block(p);
   if (p.plan.release == Release::kAtStart) ptx::release_next_kernel();
-  if (!p.settled) ptx::wait_for_preceding_kernel();
+  if (!p.w.settled) ptx::wait_for_preceding_kernel();
   init_barriers<Tile::kStreamsX>(p, block);
   if (block.warp == p.plan.num_consumers) return produce<Tile::kStreamsX>(p, block);
 
   const Consumer consumer(p, block);
-  const Bias<Tile> bias(p, block, consumer);
+  const Bias bias(p.bias, block.rank == 0 && block.warp < p.plan.team_warps,
+                  (block.first_tile + consumer.first_tile) * kTileRows, p.n, block.lane);
   const Multiplier<Tile> multiplier(p, block, consumer);
   Reducer<Tile> reducer(p, block, consumer);
   fetch_x<Tile>(p, block);
 
   typename Tile::Sums sums = {};
-  bias.start(sums);
+  bias.start<typename Tile::Element>(sums);
   multiplier.run(sums);
   reducer.send(sums);
   reducer.add_and_store();

@@ -3,6 +3,7 @@
 #include <limits>
 #include <tuple>
 
+#include "cuda/gemm/gemm.h"
 #include "cuda/linear/kernel_table.h"
 #include "cuda/linear/params.h"
 #include "cuda/plan/cache.h"
@@ -13,17 +14,10 @@
 namespace onchip::cuda {
 namespace {
 
-constexpr int64_t kMaxGridY = 65535;
+// Of one launch: a grid is at most 65535 blocks high, and kernels count tokens in an int.
+constexpr int64_t kMaxTokenBlocks = 65535;
 // Batch invariance splits k as the planner would for this many tokens.
 constexpr int64_t kInvariantTokens = 16;
-
-// Whether every row is contiguous and made of whole, aligned pieces of `num_bytes`.
-bool rows_are_pieces(const Matrix& matrix, int64_t num_bytes) {
-  const int64_t piece = num_bytes / size_of(matrix.dtype);
-  return matrix.col_stride == 1 && matrix.cols % piece == 0 &&
-         (matrix.rows == 1 || matrix.row_stride % piece == 0) &&
-         reinterpret_cast<uintptr_t>(matrix.data) % num_bytes == 0;
-}
 
 // What a tensor map can describe.
 bool is_streamable(const Matrix& x) {
@@ -37,33 +31,13 @@ Matrix some_rows(Matrix matrix, int64_t first, int64_t most) {
   return matrix;
 }
 
-template <class T>
-DeviceMatrix<T> on_device(const Matrix& matrix) {
-  const int element_bytes = size_of(matrix.dtype);
-  return {.data = static_cast<T*>(matrix.data),
-          .row_stride = matrix.row_stride,
-          .col_stride = matrix.col_stride,
-          .dtype = matrix.dtype,
-          .element_bytes = element_bytes,
-          .in_pairs = element_bytes == 2 && rows_are_pieces(matrix, 4),
-          .in_eights = element_bytes == 2 && rows_are_pieces(matrix, 16)};
-}
-
 LinearParams params_of(const LinearProblem& problem, const LinearPlan& plan) {
   const PackedWeight& w = problem.w;
-  const PackedLayout layout = layout_of(w.spec, w.packing);
-  const auto* buffer = static_cast<const char*>(w.data);
-  const auto* map = reinterpret_cast<const int32_t*>(buffer + layout.map_offset);
   return {.plan = plan,
           .m = static_cast<int>(problem.x.rows),
           .n = static_cast<int>(w.spec.n),
           .k = static_cast<int>(w.spec.k),
-          .records = buffer,
-          .slot_of_input = w.packing.mapped ? map : nullptr,
-          .record_bytes = layout.record_bytes,
-          .zeros_offset = layout.zeros_offset,
-          .scales = scale_format(w.spec.scale_dtype),
-          .settled = w.settled,
+          .w = on_device(w),
           .x = on_device<const uint16_t>(problem.x),
           .bias = on_device<const char>(problem.bias.value_or(Matrix{})),
           .y = on_device<char>(problem.y),
@@ -87,10 +61,7 @@ Status map_x(const Matrix& x, LinearParams& params) {
   params.partial_chunk = std::numeric_limits<int>::max();
   if (x.cols % kChunkInputs == 0) return Status::ok();
   params.partial_chunk = static_cast<int>(num_chunks);
-  return encode_swizzled(x.data,
-                         {{.size = x.cols, .stride_bytes = 2, .box = kChunkInputs},
-                          {.size = x.rows, .stride_bytes = row_bytes, .box = box_tokens}},
-                         params.x_rows);
+  return encode_rows(x, box_tokens, params.x_rows);
 }
 
 Status find_kernel(const LinearProblem& problem, const LinearPlan& plan, const DeviceInfo& device,
@@ -126,19 +97,7 @@ Status no_plan(const LinearProblem& problem, const DeviceInfo& device) {
       split_is_fixed ? "raise split_k" : "cut the layer along K");
 }
 
-}  // namespace
-
-LinearShape shape_of(const LinearProblem& problem) {
-  const PackedLayout layout = layout_of(problem.w.spec, problem.w.packing);
-  return {.m = planned_tokens(problem.x.rows),
-          .k = problem.w.spec.k,
-          .num_tiles = layout.num_tiles,
-          .num_units = layout.num_units,
-          .run_length = layout.run_length,
-          .record_bytes = layout.record_bytes,
-          .streamable = !problem.w.packing.mapped && is_streamable(problem.x)};
-}
-
+// The plan that the options ask for, from a cache.
 Status plan_for(const LinearProblem& problem, const DeviceInfo& device, LinearPlan& plan) {
   const LinearShape shape = shape_of(problem);
   SplitLimits limits{.num_parts = problem.options.split_k};
@@ -156,25 +115,61 @@ Status plan_for(const LinearProblem& problem, const DeviceInfo& device, LinearPl
   return Status::ok();
 }
 
-Status launch_linear(const LinearProblem& problem, const LinearPlan& plan,
-                     const DeviceInfo& device) {
-  Launch config{.num_threads = (plan.num_consumers + 1) * kWarpSize,
-                .cluster_size = plan.cluster_size,
-                .shared_bytes = plan.shared_bytes,
-                .overlap = problem.options.overlap,
-                .stream = static_cast<cudaStream_t>(problem.stream)};
-  ONCHIP_TRY(find_kernel(problem, plan, device, config.kernel));
-  const int64_t most_tokens = kMaxGridY * plan.tokens;
+// Nothing where the small-batch kernel is the faster or the only one that serves.
+std::optional<GemmPlan> find_gemm_plan(const LinearProblem& problem, const DeviceInfo& device) {
+  if (problem.x.rows <= kMaxBlockTokens || problem.options.batch_invariant) return std::nullopt;
+  const LinearShape shape = shape_of(problem);
+  const int split_k = problem.options.split_k;
+  return cached_plan(std::tuple(shape, split_k, device.index),
+                     [&] { return plan_gemm_if_faster(shape, split_k, device); });
+}
+
+template <class Plan>
+Status launch_in_parts(const LinearProblem& problem, const Plan& plan, const DeviceInfo& device) {
+  const int64_t most_tokens = kMaxTokenBlocks * plan.tokens;
   for (int64_t first = 0; first < problem.x.rows; first += most_tokens) {
     LinearProblem part = problem;
     part.x = some_rows(problem.x, first, most_tokens);
     part.y = some_rows(problem.y, first, most_tokens);
-    LinearParams params = params_of(part, plan);
-    if (plan.x_path == XPath::kStreamed) ONCHIP_TRY(map_x(part.x, params));
-    config.grid = dim3(plan.num_clusters * plan.cluster_size, ceil_div(part.x.rows, plan.tokens));
-    ONCHIP_TRY(launch(config, &params));
+    ONCHIP_TRY(launch_plan(part, plan, device));
   }
   return Status::ok();
+}
+
+}  // namespace
+
+LinearShape shape_of(const LinearProblem& problem) {
+  const PackedLayout layout = layout_of(problem.w.spec, problem.w.packing);
+  return {.m = planned_tokens(problem.x.rows),
+          .k = problem.w.spec.k,
+          .num_tiles = layout.num_tiles,
+          .num_units = layout.num_units,
+          .run_length = layout.run_length,
+          .record_bytes = layout.record_bytes,
+          .streamable = !problem.w.packing.mapped && is_streamable(problem.x)};
+}
+
+Status launch_plan(const LinearProblem& problem, const LinearPlan& plan, const DeviceInfo& device) {
+  Launch config{
+      .grid = dim3(plan.num_clusters * plan.cluster_size, ceil_div(problem.x.rows, plan.tokens)),
+      .num_threads = (plan.num_consumers + 1) * kWarpSize,
+      .cluster_size = plan.cluster_size,
+      .shared_bytes = plan.shared_bytes,
+      .overlap = problem.options.overlap,
+      .stream = static_cast<cudaStream_t>(problem.stream)};
+  ONCHIP_TRY(find_kernel(problem, plan, device, config.kernel));
+  LinearParams params = params_of(problem, plan);
+  if (plan.x_path == XPath::kStreamed) ONCHIP_TRY(map_x(problem.x, params));
+  return launch(config, &params);
+}
+
+Status linear(const LinearProblem& problem, const DeviceInfo& device) {
+  if (const std::optional<GemmPlan> plan = find_gemm_plan(problem, device)) {
+    return launch_in_parts(problem, *plan, device);
+  }
+  LinearPlan plan;
+  ONCHIP_TRY(plan_for(problem, device, plan));
+  return launch_in_parts(problem, plan, device);
 }
 
 }  // namespace onchip::cuda

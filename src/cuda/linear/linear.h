@@ -8,11 +8,10 @@ namespace onchip::cuda {
 
 LinearShape shape_of(const LinearProblem& problem);
 
-// The plan that the options ask for, from a cache.
-Status plan_for(const LinearProblem& problem, const DeviceInfo& device, LinearPlan& plan);
-
 // Runs any plan for shape_of(problem), on the current device.
-Status launch_linear(const LinearProblem& problem, const LinearPlan& plan,
-                     const DeviceInfo& device);
+Status launch_plan(const LinearProblem& problem, const LinearPlan& plan, const DeviceInfo& device);
+
+// With the kernel and the plan that the planners choose.
+Status linear(const LinearProblem& problem, const DeviceInfo& device);
 
 }  // namespace onchip::cuda

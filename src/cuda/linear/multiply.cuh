@@ -1,21 +1,11 @@
 // The consumers' loop: weights are the MMA's A operand, so 8 tokens cost one MMA.
 #pragma once
 
-#include "cuda/device/dequantize.cuh"
+#include "cuda/device/fragment.cuh"
 #include "cuda/linear/block.cuh"
 #include "cuda/ptx/mma.cuh"
 
 namespace onchip::cuda {
-
-// The scales of a quad's two rows. A branch on their type would split the unrolled loop.
-__device__ inline float2 load_scales(uint32_t address, const ScaleFormat& format) {
-  const uint32_t even = *ptx::shared_pointer<uint32_t>(address);
-  const uint32_t odd = *ptx::shared_pointer<uint32_t>(address + format.odd_offset);
-  return {format.is_half ? __low2float(reinterpret_cast<const __half2&>(even))
-                         : __uint_as_float(isa::prmt(even, 0U, format.even_selector)),
-          format.is_half ? __high2float(reinterpret_cast<const __half2&>(odd))
-                         : __uint_as_float(isa::prmt(odd, 0U, format.odd_selector))};
-}
 
 template <class Tile>
 class Multiplier {
@@ -24,7 +14,7 @@ class Multiplier {
       : p_(p),
         block_(block),
         columns_(!Tile::kStreamsX && (Tile::kTokenTiles > 1 || p.plan.x_path == XPath::kColumns)),
-        scales_(kCodeBytes + block.lane / 4 * 2 * p.scales.element_bytes),
+        scales_(kCodeBytes + block.lane / 4 * 2 * p.w.scales.element_bytes),
         end_(block.units.size - consumer.team),
         codes_(4 * code_word(0, block.lane)) {
     const LinearPlan& plan = p.plan;
@@ -32,7 +22,7 @@ class Multiplier {
       // A warp with a tile to spare repeats the last one; the result is dropped.
       const int tile = min(consumer.first_tile + r, plan.block_tiles - 1);
       records_[r] = block.shared + plan.ring_offset +
-                    (consumer.team * plan.block_tiles + tile) * p.record_bytes;
+                    (consumer.team * plan.block_tiles + tile) * p.w.record_bytes;
     }
     for (int i = 0; i < kNumXRows; ++i) {
       x_[i] = x_row(consumer.team, i);
@@ -98,7 +88,7 @@ class Multiplier {
   __device__ Dequantizer<Element> dequantizer_for(uint32_t record, int run) const {
     if constexpr (!Tile::kHasZeros) return {};
     return Dequantizer<Element>(*ptx::shared_pointer<uint8_t>(
-        record + p_.zeros_offset + run * kRunZeroBytes + block_.lane / 4));
+        record + p_.w.zeros_offset + run * kRunZeroBytes + block_.lane / 4));
   }
 
   __device__ void multiply_steps(typename Tile::Sums& sums, int first_step, int stage_offset,
@@ -131,19 +121,9 @@ class Multiplier {
         }
         if ((step + 1) % Tile::kRunSteps == 0) {
           add_scaled(sums[r], run_sums[r],
-                     load_scales(record + scales_ + run * p_.scales.run_bytes, p_.scales));
+                     load_scales(record + scales_ + run * p_.w.scales.run_bytes, p_.w.scales));
         }
       }
-    }
-  }
-
-  __device__ static void add_scaled(float4 (&sums)[Tile::kTokenTiles],
-                                    const float4 (&run_sums)[Tile::kTokenTiles], float2 scales) {
-    for (int t = 0; t < Tile::kTokenTiles; ++t) {
-      sums[t].x += scales.x * run_sums[t].x;
-      sums[t].y += scales.x * run_sums[t].y;
-      sums[t].z += scales.y * run_sums[t].z;
-      sums[t].w += scales.y * run_sums[t].w;
     }
   }
 

@@ -5,8 +5,7 @@
 // the parts of a fragment (one tile of rows and tokens) from first to last.
 #pragma once
 
-#include "cuda/device/dequantize.cuh"
-#include "cuda/device/elements.cuh"
+#include "cuda/device/fragment.cuh"
 #include "cuda/linear/block.cuh"
 
 namespace onchip::cuda {
@@ -52,10 +51,7 @@ class Reducer {
     }
     if (clustered) {
       for_each_target(sums, [&](uint32_t target, const float4& sum) {
-        // A cluster address has the block's rank in its top byte.
-        const Barrier full{__byte_perm(block_.inbox_full().address, target, 0x7210)};
-        isa::st_async(ptx::shared_pointer<float>(target), {sum.x, sum.y, sum.z, sum.w},
-                      full.word());
+        send_part(target, sum, block_.inbox_full());
       });
       if (block_.rank < p_.plan.block_tiles) block_.inbox_full().wait(0);
     } else {
@@ -68,7 +64,9 @@ class Reducer {
     const int row_step = num_adders() / Tile::kTokenTiles * p_.plan.cluster_size * kTileRows;
 #pragma unroll 1
     while (row_ < num_rows_) {
-      if (row_ >= 0) store(add_parts());
+      const FragmentStore<typename Tile::Element> store{p_.y, y_, row_ + 1 < num_rows_,
+                                                        has_second_token_ != 0};
+      if (row_ >= 0) store(add_parts(parts_, p_.plan.num_parts, p_.plan.fragment_bytes));
       row_ += row_step;
       parts_ += num_adders() * p_.plan.num_parts * p_.plan.fragment_bytes;
       y_ += row_step * p_.y.col_stride * p_.y.element_bytes;
@@ -76,7 +74,6 @@ class Reducer {
   }
 
  private:
-  using F = Format<typename Tile::Element>;
   static constexpr uint32_t kNowhere = 0;
 
   // Warps that add. Each keeps to one tile of tokens.
@@ -116,48 +113,6 @@ class Reducer {
     num_rows_ = min(block_.owned_tiles.size * kTileRows, p_.n - first_owned);
     has_second_token_ = token + 1 < block_.tokens.size;
     ptx::compute_now(parts_, y_, row_, num_rows_, has_second_token_);
-  }
-
-  __device__ float4 add_parts() const {
-    constexpr int kBatch = 4;  // loads in flight
-    uint32_t address = parts_;
-    float4 sum = {};
-#pragma unroll 1
-    for (int left = p_.plan.num_parts; left > 0; left -= kBatch) {
-      float4 parts[kBatch] = {};
-      for (int i = 0; i < kBatch; ++i, address += p_.plan.fragment_bytes) {
-        if (i < left) parts[i] = *ptx::shared_pointer<float4>(address);
-      }
-      for (const float4& part : parts) {
-        sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
-      }
-    }
-    return {F::kGain * sum.x, F::kGain * sum.y, F::kGain * sum.z, F::kGain * sum.w};
-  }
-
-  __device__ void store(float4 sum) const {
-    if (p_.y.in_pairs) {
-      auto* pairs = reinterpret_cast<uint32_t*>(y_);
-      pairs[0] = round_pair<typename Tile::Element>(sum.x, sum.z);
-      if (has_second_token_)
-        pairs[p_.y.row_stride >> 1] = round_pair<typename Tile::Element>(sum.y, sum.w);
-    } else if (p_.y.dtype == DType::kFloat32) {
-      store_each<float>(sum);
-    } else {
-      store_each<typename Tile::Element>(sum);
-    }
-  }
-
-  template <class T>
-  __device__ void store_each(float4 sum) const {
-    const bool has_odd_row = row_ + 1 < num_rows_;
-    T* y = reinterpret_cast<T*>(y_);
-    y[0] = T(sum.x);
-    if (has_odd_row) y[p_.y.col_stride] = T(sum.z);
-    if (!has_second_token_) return;
-    y += p_.y.row_stride;
-    y[0] = T(sum.y);
-    if (has_odd_row) y[p_.y.col_stride] = T(sum.w);
   }
 
   const LinearParams& p_;

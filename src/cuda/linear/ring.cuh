@@ -85,11 +85,11 @@ class Producer {
   __device__ Producer(const LinearParams& p, const Block& block, int first_unit)
       : p_(p),
         block_(block),
-        unit_stride_(int64_t{p.plan.num_tiles} * p.record_bytes),
-        unit_bytes_(p.plan.block_tiles * p.record_bytes),
+        unit_stride_(int64_t{p.plan.num_tiles} * p.w.record_bytes),
+        unit_bytes_(p.plan.block_tiles * p.w.record_bytes),
         policy_(ptx::l2_policy(/*read_once=*/gridDim.y == 1)),
-        from_(p.records + (block.units.begin + first_unit) * unit_stride_ +
-              int64_t{block.first_tile} * p.record_bytes),
+        from_(p.w.records + (block.units.begin + first_unit) * unit_stride_ +
+              int64_t{block.first_tile} * p.w.record_bytes),
         next_unit_(first_unit) {}
 
   // Needs nothing from the preceding kernel, so it usually runs beside it.

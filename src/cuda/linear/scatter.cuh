@@ -26,9 +26,9 @@ struct Piece {
   __device__ Piece(const LinearParams& p, const Block& block, int index)
       : first(p.x.data + block.tokens.begin * p.x.row_stride +
               index * (kWidth == 1 ? p.x.col_stride : kWidth)),
-        slots(kWidth == 1 && p.slot_of_input == nullptr
+        slots(kWidth == 1 && p.w.slot_of_input == nullptr
                   ? Slots{index}
-                  : reinterpret_cast<const Slots*>(p.slot_of_input)[index]) {}
+                  : reinterpret_cast<const Slots*>(p.w.slot_of_input)[index]) {}
 
   __device__ Values read(int64_t token_offset) const {
     return *reinterpret_cast<const Values*>(first + token_offset);
@@ -125,15 +125,15 @@ __device__ void scatter_x(const LinearParams& p, const Block& block) {
        offset += 16 * num_threads) {
     *ptx::shared_pointer<uint4>(block.shared + offset) = {};
   }
-  if (p.slot_of_input != nullptr) {
+  if (p.w.slot_of_input != nullptr) {
 #pragma unroll 1
     for (int input = 32 * threadIdx.x; input < p.k; input += 32 * num_threads) {
-      ptx::prefetch_l2(p.slot_of_input + input);
+      ptx::prefetch_l2(p.w.slot_of_input + input);
     }
   }
   sync_writers();  // the zeros are down before any input lands
 
-  const bool wide = p.x.in_eights && p.slot_of_input != nullptr;
+  const bool wide = p.x.in_eights && p.w.slot_of_input != nullptr;
   if (columns) {
     wide ? scatter_columns<8, kTokenTiles>(p, block) : scatter_columns<1, kTokenTiles>(p, block);
   } else if constexpr (kTokenTiles == 1) {

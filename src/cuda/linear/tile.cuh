@@ -17,7 +17,6 @@ struct Tile {
   // Unrolled over a whole unit of short runs, the largest tile would spill.
   static constexpr int kUnrolledSteps = kTokens * kRows < 4 || kRun == kUnitSlots ? kUnitSteps : 4;
 
-  // A thread's sums: x and y are its even row for two tokens, z and w its odd row.
   using Sums = float4[kRowTiles][kTokenTiles];
 };
 

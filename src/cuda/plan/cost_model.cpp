@@ -1,7 +1,5 @@
 #include "cuda/plan/cost_model.h"
 
-#include <cmath>
-
 #include "cuda/plan/tuning.h"
 
 namespace onchip::cuda {
@@ -10,9 +8,6 @@ namespace {
 namespace cost = tuning::cost;
 
 constexpr int kSchedulersPerSm = 4;
-
-// The time of two things that overlap, but not perfectly.
-double overlapped(double a, double b) { return std::sqrt(std::hypot(a * a, b * b)); }
 
 // `resident` blocks share the SM.
 double multiply_us(const LinearPlan& plan, const LinearShape& shape, int resident) {

@@ -6,6 +6,7 @@
 namespace onchip::cuda {
 
 inline constexpr int kMaxClusterSize = 16;
+inline constexpr int kPortableClusterSize = 8;
 
 struct DeviceInfo {
   int index = 0;

@@ -12,6 +12,7 @@
 namespace onchip::cuda {
 
 inline constexpr int kTileTokens = 8;
+inline constexpr int kMaxBlockTokens = 2 * kTileTokens;
 inline constexpr int kMaxStages = 8;
 inline constexpr int kUnitRowBytes = 2 * kUnitSlots;  // one token's x for one unit
 inline constexpr int kSlotColumnBytes = 2 * kTileTokens;

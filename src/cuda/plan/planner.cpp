@@ -9,8 +9,6 @@ namespace onchip::cuda {
 namespace {
 
 constexpr int kMaxTeams = 11;
-constexpr int kPortableClusterSize = 8;
-constexpr int kMaxTokens = 2 * kTileTokens;
 constexpr int kMaxRowTokens = 4;
 
 struct Batch {
@@ -24,8 +22,8 @@ std::vector<std::vector<Batch>> batches_for(const LinearShape& shape) {
   const auto at_most = [&](int tokens) {
     return static_cast<int>(std::min<int64_t>(shape.m, tokens));
   };
-  if (shape.streamable) return {{{XPath::kStreamed, at_most(kMaxTokens)}}};
-  std::vector<Batch> whole = {{XPath::kColumns, at_most(kMaxTokens)}};
+  if (shape.streamable) return {{{XPath::kStreamed, at_most(kMaxBlockTokens)}}};
+  std::vector<Batch> whole = {{XPath::kColumns, at_most(kMaxBlockTokens)}};
   if (shape.m <= kMaxRowTokens) whole.push_back({XPath::kRows, at_most(kMaxRowTokens)});
   return {whole,
           {{XPath::kColumns, at_most(kTileTokens)}},
@@ -71,8 +69,8 @@ void add_plans(const LinearShape& shape, const DeviceInfo& device, LinearChoice 
 }  // namespace
 
 int64_t planned_tokens(int64_t m) {
-  constexpr int64_t kFillsAnyDevice = 2048;
-  return m <= kMaxTokens ? m : std::min(round_up(m, kMaxTokens), kFillsAnyDevice);
+  constexpr int64_t kFillsAnyDevice = 16384;
+  return m <= kMaxBlockTokens ? m : std::min(round_up(m, kMaxBlockTokens), kFillsAnyDevice);
 }
 
 std::vector<LinearPlan> candidate_plans(const LinearShape& shape, const SplitLimits& limits,

@@ -57,6 +57,25 @@ inline constexpr double kFragment = 0.046;
 inline constexpr double kFourParts = 0.039;
 }  // namespace cost
 
+// The terms of gemm_cost.cpp, fitted likewise.
+namespace gemm_cost {
+inline constexpr double kStart = 2.5;
+inline constexpr double kMemory = 1.0;
+
+inline constexpr double kDequantize = 0.04;
+inline constexpr double kToken = 0.00228;
+inline constexpr double kScaleToken = 0.00023;
+inline constexpr double kUnitLatency = 0.08;
+inline constexpr double kDrain = 0.05;
+inline constexpr double kSmByte = 1.3e-05;
+inline constexpr double kCacheByte = 1.5e-07;
+
+inline constexpr double kStoreFragment = 0.005;
+inline constexpr double kCluster = 0.5;
+inline constexpr double kSendFragment = 0.008;
+inline constexpr double kAddFragment = 0.008;
+}  // namespace gemm_cost
+
 // The terms of softmax_cost.cpp, fitted likewise to bench/sweep_scores.
 namespace softmax_cost {
 inline constexpr double kLaunch = 1.8;

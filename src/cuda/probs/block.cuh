@@ -7,7 +7,7 @@
 
 namespace onchip::cuda {
 
-inline constexpr int kTeamThreads = kGroupWarps * kWarpSize;
+inline constexpr int kTeamThreads = kGroupThreads;
 
 struct HeadIndex {
   int batch;

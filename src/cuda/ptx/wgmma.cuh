@@ -1,4 +1,4 @@
-// Warpgroup tensor-core products, with both operands in shared memory.
+// Warpgroup tensor-core products.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -8,6 +8,7 @@
 #include <type_traits>
 
 #include "cuda/layout/hardware.h"
+#include "cuda/ptx/control.cuh"
 
 namespace onchip::cuda::ptx {
 
@@ -20,21 +21,29 @@ __device__ inline uint64_t swizzled_operand(uint32_t address, int offset) {
 
 inline constexpr int kWgmmaColumns = 128;
 
+// The operands of a product with so many columns.
+// clang-format off
+#define ONCHIP_SUMS_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
+#define ONCHIP_SUMS_64 \
+  ONCHIP_SUMS_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define ONCHIP_SUMS_96 \
+  ONCHIP_SUMS_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define ONCHIP_SUMS_128 \
+  ONCHIP_SUMS_96 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+// clang-format on
+
 // Starts 128 columns of d[64, ...] = a[64, 16] * b[128, 16]^T, plus d itself if kAdds.
 // Lane 4 g + t of warp w has rows 16 w + g and 8 further on. Of each, value i is column
 // 8 (i / 2) + 2 t + i % 2.
 template <class Element, bool kAdds>
 __device__ void wgmma(float* upper, float* lower, uint64_t a, uint64_t b) {
 // clang-format off
-#define ONCHIP_TEN(t) \
-  "%" #t "0, %" #t "1, %" #t "2, %" #t "3, %" #t "4, %" #t "5, %" #t "6, %" #t "7, %" #t "8, %" #t "9, "
 #define ONCHIP_D4(use, i) use(upper[i]), use(upper[i + 1]), use(lower[i]), use(lower[i + 1])
 #define ONCHIP_D16(use, i) \
   ONCHIP_D4(use, i), ONCHIP_D4(use, i + 2), ONCHIP_D4(use, i + 4), ONCHIP_D4(use, i + 6)
 #define ONCHIP_WGMMA(type, use)                                                                    \
   asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32." type "." type " {"                   \
-               ONCHIP_TEN() ONCHIP_TEN(1) ONCHIP_TEN(2) ONCHIP_TEN(3) ONCHIP_TEN(4) ONCHIP_TEN(5)  \
-               "%60, %61, %62, %63}, %64, %65, %66, 1, 1, 0, 0;"                                   \
+               ONCHIP_SUMS_128 "}, %64, %65, %66, 1, 1, 0, 0;"                                     \
                : ONCHIP_D16(use, 0), ONCHIP_D16(use, 8), ONCHIP_D16(use, 16), ONCHIP_D16(use, 24)  \
                : "l"(a), "l"(b), "n"(int{kAdds}))
   // clang-format on
@@ -43,9 +52,43 @@ __device__ void wgmma(float* upper, float* lower, uint64_t a, uint64_t b) {
   if constexpr (kHalf && !kAdds) ONCHIP_WGMMA("f16", "=f");
   if constexpr (!kHalf && kAdds) ONCHIP_WGMMA("bf16", "+f");
   if constexpr (!kHalf && !kAdds) ONCHIP_WGMMA("bf16", "=f");
-#undef ONCHIP_TEN
 #undef ONCHIP_D4
 #undef ONCHIP_D16
+#undef ONCHIP_WGMMA
+}
+
+// The same for 8 kTiles columns, with a in registers. Both a and each of d are as for mma.sync.
+template <class Element, bool kAdds, int kTiles>
+__device__ void wgmma(float4 (&d)[kTiles], uint4 a, uint64_t b) {
+// clang-format off
+#define ONCHIP_D4(use, i) use(d[i].x), use(d[i].y), use(d[i].z), use(d[i].w)
+#define ONCHIP_D16(use, i) \
+  ONCHIP_D4(use, i), ONCHIP_D4(use, i + 1), ONCHIP_D4(use, i + 2), ONCHIP_D4(use, i + 3)
+#define ONCHIP_D_32(use) ONCHIP_D16(use, 0)
+#define ONCHIP_D_64(use) ONCHIP_D_32(use), ONCHIP_D16(use, 4)
+#define ONCHIP_D_96(use) ONCHIP_D_64(use), ONCHIP_D16(use, 8)
+#define ONCHIP_D_128(use) ONCHIP_D_96(use), ONCHIP_D16(use, 12)
+#define ONCHIP_WIDTH(n, inputs, type, use)                                                         \
+  if constexpr (8 * kTiles == n)                                                                   \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type " {"              \
+                 ONCHIP_SUMS_##n "}, " inputs ", 1, 1, 0;"                                         \
+                 : ONCHIP_D_##n(use)                                                               \
+                 : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(int{kAdds}));
+#define ONCHIP_WGMMA(type, use) {                                                                  \
+  ONCHIP_WIDTH(32, "{%16, %17, %18, %19}, %20, %21", type, use)                                    \
+  ONCHIP_WIDTH(64, "{%32, %33, %34, %35}, %36, %37", type, use)                                    \
+  ONCHIP_WIDTH(96, "{%48, %49, %50, %51}, %52, %53", type, use)                                    \
+  ONCHIP_WIDTH(128, "{%64, %65, %66, %67}, %68, %69", type, use) }
+  // clang-format on
+  static_assert(kTiles % 4 == 0 && 8 * kTiles <= kWgmmaColumns);
+  constexpr bool kHalf = std::is_same_v<Element, __half>;
+  if constexpr (kHalf && kAdds) ONCHIP_WGMMA("f16", "+f");
+  if constexpr (kHalf && !kAdds) ONCHIP_WGMMA("f16", "=f");
+  if constexpr (!kHalf && kAdds) ONCHIP_WGMMA("bf16", "+f");
+  if constexpr (!kHalf && !kAdds) ONCHIP_WGMMA("bf16", "=f");
+#undef ONCHIP_D4
+#undef ONCHIP_D16
+#undef ONCHIP_WIDTH
 #undef ONCHIP_WGMMA
 }
 
@@ -62,6 +105,13 @@ __device__ void wgmma_wait(float (&d)[2][kCount]) {
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
 #pragma unroll
   for (int i = 0; i < 2 * kCount; ++i) asm volatile("" : "+f"(d[i % 2][i / 2]));
+}
+
+template <int kTiles>
+__device__ void wgmma_wait(float4 (&d)[kTiles]) {
+  asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
+#pragma unroll
+  for (float4& each : d) compute_now(each.x, each.y, each.z, each.w);
 }
 
 }  // namespace onchip::cuda::ptx

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "cuda/layout/hardware.h"
 #include "cuda/runtime/driver.h"
 
 namespace onchip::cuda {
@@ -26,6 +27,14 @@ Status encode_swizzled(void* data, std::initializer_list<MapDim> dims, CUtensorM
              CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result == CUDA_SUCCESS) return Status::ok();
   return {StatusCode::kFailed, concat("CUDA failed to describe a tensor: driver error ", result)};
+}
+
+Status encode_rows(const Matrix& matrix, int box_rows, CUtensorMap& map) {
+  const int64_t row_bytes = 2 * (matrix.rows > 1 ? matrix.row_stride : matrix.cols);
+  return encode_swizzled(matrix.data,
+                         {{.size = matrix.cols, .stride_bytes = 2, .box = kChunkInputs},
+                          {.size = matrix.rows, .stride_bytes = row_bytes, .box = box_rows}},
+                         map);
 }
 
 }  // namespace onchip::cuda

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <initializer_list>
 
-#include "core/status.h"
+#include "core/tensor.h"
 
 namespace onchip::cuda {
 
@@ -19,5 +19,8 @@ struct MapDim {
 // A map of 16-bit elements, innermost dimension first, whose boxes land with the 128-byte swizzle.
 // The address and the outer strides are multiples of 16.
 Status encode_swizzled(void* data, std::initializer_list<MapDim> dims, CUtensorMap& map);
+
+// The same for a matrix with contiguous rows, in boxes of one chunk of `box_rows` rows.
+Status encode_rows(const Matrix& matrix, int box_rows, CUtensorMap& map);
 
 }  // namespace onchip::cuda

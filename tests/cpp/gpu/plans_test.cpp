@@ -1,9 +1,6 @@
 // Every kernel variant and every kind of plan, not only those that the planner prefers.
-#include <map>
-
-#include "cuda/linear/linear.h"
 #include "cuda/plan/planner.h"
-#include "gpu/gpu_test.h"
+#include "gpu/linear_check.h"
 
 namespace onchip::testing {
 namespace {
@@ -20,30 +17,8 @@ auto kind_of(const cuda::LinearPlan& plan) {
 void expect_plans_match(const WeightCase& weight, int64_t m, DType dtype,
                         const cuda::SplitLimits& limits = {},
                         const cuda::DeviceInfo& device = small_gpu()) {
-  SCOPED_TRACE(concat(weight, ", m ", m, ", ", dtype));
-  const PlainWeight plain = random_weight(weight);
-  const HostMatrix x = random_matrix(dtype, m, weight.k);
-  HostMatrix bias = random_matrix(dtype, 1, weight.n, 3);
-  const HostMatrix exact = exact_linear(x, plain, bias.view());
-  const GpuWeight w(plain);
-  const GpuMatrix gpu_x(x);
-  const GpuMatrix gpu_bias(bias);
-  // fp32 results show errors that rounding to 16 bits would hide.
-  const GpuMatrix y({m % 2 == 0 ? dtype : DType::kFloat32, m, weight.n});
-  const LinearProblem problem{gpu_x.view(), w.packed, gpu_bias.view(), y.view(), {}, nullptr};
-
-  std::vector plans = cuda::candidate_plans(cuda::shape_of(problem), limits, device);
-  ASSERT_FALSE(plans.empty());
-  std::ranges::shuffle(plans, std::mt19937(weight.k));
-  std::map<decltype(kind_of(plans[0])), int> seen;
-  for (const cuda::LinearPlan& plan : plans) {
-    if (seen[kind_of(plan)]++ > 0) continue;
-    y.poison();
-    require(cuda::launch_linear(problem, plan, gpu_info()));
-    EXPECT_LE(relative_error(y.download(), exact), tolerance(y.view().dtype))
-        << "path " << static_cast<int>(plan.x_path) << ", " << plan.num_clusters << " clusters of "
-        << plan.cluster_size << ", " << plan.teams << " teams, " << plan.row_tiles << " row tiles";
-  }
+  const LinearCheck check(weight, m, dtype);
+  check.expect_match(cuda::candidate_plans(check.shape(), limits, device), kind_of, device);
 }
 
 TEST_F(Plans, EveryVariantMatchesTheReference) {

@@ -20,18 +20,19 @@ __global__ void copy_late(const LateCopy copy) {
   for (int64_t i = threadIdx.x; i < copy.num_words; i += blockDim.x) copy.to[i] = copy.from[i];
 }
 
-class Settled : public GpuTest {
+// For each kernel, by the number of tokens.
+class Settled : public GpuTest, public ::testing::WithParamInterface<int> {
  protected:
   // The error of a product with a weight whose buffer is overwritten by the kernel just before it.
   template <class AfterWrite>
   double error_after_write(AfterWrite after_write) {
     const WeightCase weight{512, 256};
     const PlainWeight fresh = random_weight(weight, 7);
-    const HostMatrix x = random_matrix(DType::kFloat16, 4, weight.k);
+    const HostMatrix x = random_matrix(DType::kFloat16, GetParam(), weight.k);
     const GpuWeight source(fresh);
     GpuWeight w(random_weight(weight));
     const GpuMatrix gpu_x(x);
-    const GpuMatrix y({DType::kFloat16, 4, weight.n});
+    const GpuMatrix y({DType::kFloat16, GetParam(), weight.n});
     cudaStream_t stream = nullptr;
     require(cudaStreamCreate(&stream));
     const LinearProblem problem{gpu_x.view(), w.packed, {}, y.view(), {}, stream};
@@ -50,21 +51,23 @@ class Settled : public GpuTest {
   }
 };
 
-TEST_F(Settled, AnUnsettledWeightIsReadAfterTheWrite) {
+TEST_P(Settled, AnUnsettledWeightIsReadAfterTheWrite) {
   EXPECT_LE(error_after_write([](PackedWeight& w, Stream) { w.settled = false; }),
             tolerance(DType::kFloat16));
 }
 
-TEST_F(Settled, SettlingWaitsForTheWrite) {
+TEST_P(Settled, SettlingWaitsForTheWrite) {
   EXPECT_LE(error_after_write(
                 [](PackedWeight& w, Stream stream) { require(ops::settle_weight(w, stream)); }),
             tolerance(DType::kFloat16));
 }
 
 // This is the trap itself, and proves that the two tests above can fail.
-TEST_F(Settled, ASettledWeightIsReadEarly) {
+TEST_P(Settled, ASettledWeightIsReadEarly) {
   EXPECT_GT(error_after_write([](PackedWeight&, Stream) {}), 0.5);
 }
+
+INSTANTIATE_TEST_SUITE_P(, Settled, ::testing::Values(4, 300));
 
 }  // namespace
 }  // namespace onchip::testing

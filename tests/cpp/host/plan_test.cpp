@@ -10,15 +10,6 @@
 namespace onchip::cuda {
 namespace {
 
-LinearShape shape_of(int64_t m, int64_t k, int64_t n, int run_length = 128,
-                     bool streamable = true) {
-  const WeightSpec spec{
-      .n = n, .k = k, .scale_dtype = DType::kFloat32, .shift = Shift::kZeroPoints};
-  const PackedLayout layout = layout_of(spec, {run_length, static_cast<int32_t>(k), false});
-  return {planned_tokens(m),   k,         layout.num_tiles, layout.num_units, run_length,
-          layout.record_bytes, streamable};
-}
-
 void expect_covers_once(const LinearPlan& plan, const LinearShape& shape) {
   int next = 0;
   for (int cluster = 0; cluster < plan.num_clusters; ++cluster) {
@@ -63,7 +54,7 @@ TEST(Plans, CoverRandomProblemsOnceWithinTheDevicesLimits) {
   for (int trial = 0; trial < 400; ++trial) {
     const DeviceInfo& device = trial % 4 == 0 ? kSlice : kH100;
     const LinearShape shape =
-        shape_of(up_to(8), up_to(17), up_to(19), 16 << random() % 4, random() % 2 == 0);
+        linear_shape(up_to(8), up_to(17), up_to(19), 16 << random() % 4, random() % 2 == 0);
     const std::vector plans = candidate_plans(shape, {}, device);
     ASSERT_FALSE(plans.empty());
     for (const LinearPlan& plan : plans) {
@@ -75,27 +66,27 @@ TEST(Plans, CoverRandomProblemsOnceWithinTheDevicesLimits) {
 }
 
 TEST(Plans, ExistUpToTheStatedLimits) {
-  EXPECT_TRUE(plan_linear(shape_of(1 << 30, kMaxWeightDim, kMaxWeightDim), {}, kH100));
-  EXPECT_TRUE(plan_linear(shape_of(16, 1 << 19, 4096, 16, false), {}, kH100));
+  EXPECT_TRUE(plan_linear(linear_shape(1 << 30, kMaxWeightDim, kMaxWeightDim), {}, kH100));
+  EXPECT_TRUE(plan_linear(linear_shape(16, 1 << 19, 4096, 16, false), {}, kH100));
   for (const int m : {1, 16, 64, 4096}) {
-    EXPECT_TRUE(plan_linear(shape_of(m, 1 << 16, 65536, 16, false), {.num_parts = 1}, kH100));
+    EXPECT_TRUE(plan_linear(linear_shape(m, 1 << 16, 65536, 16, false), {.num_parts = 1}, kH100));
   }
-  EXPECT_FALSE(plan_linear(shape_of(1, kMaxWeightDim, 4096, 128, false), {}, kH100));
+  EXPECT_FALSE(plan_linear(linear_shape(1, kMaxWeightDim, 4096, 128, false), {}, kH100));
 }
 
 TEST(Plans, SplitOnlyAsAsked) {
   for (const int parts : {1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 32, 64}) {
     for (const int m : {1, 16, 100}) {
-      const auto plan = plan_linear(shape_of(m, 4096, 4096), {.num_parts = parts}, kH100);
+      const auto plan = plan_linear(linear_shape(m, 4096, 4096), {.num_parts = parts}, kH100);
       EXPECT_EQ(plan.value_or(LinearPlan{}).num_parts, parts);
     }
   }
-  EXPECT_FALSE(plan_linear(shape_of(1, 4096, 4096), {.num_parts = 17}, kH100));
+  EXPECT_FALSE(plan_linear(linear_shape(1, 4096, 4096), {.num_parts = 17}, kH100));
 }
 
 TEST(Plans, SplitWhenRowsAloneWouldLeaveWarpsIdle) {
-  EXPECT_GE(plan_linear(shape_of(1, 8192, 1024), {}, kH100).value().num_parts, 8);
-  EXPECT_LE(plan_linear(shape_of(1, 4096, 32768), {}, kH100).value().num_parts, 2);
+  EXPECT_GE(plan_linear(linear_shape(1, 8192, 1024), {}, kH100).value().num_parts, 8);
+  EXPECT_LE(plan_linear(linear_shape(1, 4096, 32768), {}, kH100).value().num_parts, 2);
 }
 
 TEST(Divisor, IsExactInItsRange) {

@@ -1,7 +1,7 @@
-// GPUs for the planners, which need none.
+// GPUs and shapes for the planners, which need none.
 #pragma once
 
-#include "cuda/plan/device_info.h"
+#include "cuda/plan/planner.h"
 
 namespace onchip::cuda {
 
@@ -20,5 +20,15 @@ inline constexpr DeviceInfo kSlice{.num_sms = 16,
                                    .reserved_shared_bytes = 1 << 10,
                                    .bytes_per_us = 4e5,
                                    .max_clusters = {0, 16, 8, 5, 4, 3, 2, 2, 2}};
+
+// With the largest records that a run length can have.
+inline LinearShape linear_shape(int64_t m, int64_t k, int64_t n, int run_length = 128,
+                                bool streamable = true) {
+  const WeightSpec spec{
+      .n = n, .k = k, .scale_dtype = DType::kFloat32, .shift = Shift::kZeroPoints};
+  const PackedLayout layout = layout_of(spec, {run_length, static_cast<int32_t>(k), false});
+  return {planned_tokens(m),   k,         layout.num_tiles, layout.num_units, run_length,
+          layout.record_bytes, streamable};
+}
 
 }  // namespace onchip::cuda

@@ -1,0 +1,70 @@
+// One block's share of the product, and the barriers that its warps share.
+#pragma once
+
+#include "cuda/device/barrier.cuh"
+#include "cuda/gemm/params.h"
+#include "cuda/ptx/control.cuh"
+
+namespace onchip::cuda {
+
+struct GemmBlock {
+  const GemmParams& p;
+  uint32_t shared;
+  int warp;
+  int lane;
+  int rank;  // in the cluster
+  Range units;
+
+  __device__ explicit GemmBlock(const GemmParams& params)
+      : p(params),
+        // A shuffle tells the compiler that the value is the same across the warp, and worth
+        // keeping.
+        shared(__shfl_sync(~0U, ptx::shared_base(), 0)),
+        warp(__shfl_sync(~0U, threadIdx.x / kWarpSize, 0)),
+        lane(threadIdx.x % kWarpSize),
+        rank(isa::get_sreg_cluster_ctarank()),
+        units(p.plan.units_of(rank)) {}
+
+  __device__ int group() const { return warp / kGroupWarps; }
+  __device__ bool splits_k() const { return p.plan.cluster_size > 1; }
+
+  __device__ Barrier stage_full(int stage) const { return {shared + 8 * stage}; }
+  __device__ Barrier stage_free(int stage) const { return {shared + 8 * (kMaxStages + stage)}; }
+  __device__ Barrier inbox_full() const { return {shared + 8 * 2 * kMaxStages}; }
+  __device__ uint32_t ring() const { return shared + kHeaderBytes; }
+  __device__ uint32_t stage_at(int stage) const { return ring() + stage * p.plan.stage_bytes; }
+
+  // A block has a warp for each stage.
+  __device__ void init_barriers() const {
+    static_assert(kMaxStages <= 2 * kGroupWarps);
+    if (warp < kMaxStages && ptx::elect_one()) {
+      stage_full(warp).init(2);  // x and the weights
+      stage_free(warp).init(p.plan.groups * kGroupThreads);
+      if (warp == 0 && splits_k()) {
+        inbox_full().init(1);
+        inbox_full().arrive_expecting(p.plan.fragments_of(rank).size * p.plan.cluster_size *
+                                      kFragmentBytes);
+      }
+    }
+    publish_barriers();
+    __syncthreads();
+  }
+
+  // A cluster that splits k has only one.
+  template <class Visit>
+  __device__ void for_each_patch(Visit visit) const {
+    const uint32_t step = isa::get_sreg_nclusterid_x();
+#pragma unroll 1
+    for (uint32_t index = isa::get_sreg_clusterid_x(); index < p.num_patches; index += step) {
+      visit(patch_at(p.plan, p.num_rows, index));
+    }
+  }
+
+  // Every warp of the cluster passes this once the rings are free to become inboxes.
+  __device__ static void meet_cluster() {
+    isa::barrier_cluster_arrive(isa::sem_relaxed);
+    isa::barrier_cluster_wait();
+  }
+};
+
+}  // namespace onchip::cuda

@@ -1,0 +1,12 @@
+// The host side of the large-batch linear kernel.
+#pragma once
+
+#include "core/backend.h"
+#include "cuda/plan/gemm_plan.h"
+
+namespace onchip::cuda {
+
+// Runs any plan for shape_of(problem), on the current device.
+Status launch_plan(const LinearProblem& problem, const GemmPlan& plan, const DeviceInfo& device);
+
+}  // namespace onchip::cuda

@@ -1,0 +1,61 @@
+// The large-batch kernel: every variant and every kind of plan.
+#include "gpu/linear_check.h"
+
+namespace onchip::testing {
+namespace {
+
+using Gemm = GpuTest;
+
+auto tile_of(const cuda::GemmPlan& plan) {
+  return std::tuple(plan.tile.product_tokens, plan.tile.num_products, plan.tile.row_tiles);
+}
+
+auto kind_of(const cuda::GemmPlan& plan) {
+  return std::tuple(tile_of(plan), plan.groups == plan.tile.max_groups, plan.cluster_size > 1,
+                    plan.takes_turns);
+}
+
+template <class KindOf>
+void expect_plans_match(const WeightCase& weight, int64_t m, DType dtype, KindOf kinds,
+                        int num_parts = 0, const cuda::DeviceInfo& device = small_gpu()) {
+  const LinearCheck check(weight, m, dtype);
+  check.expect_match(cuda::candidate_gemm_plans(check.shape(), num_parts, device), kinds, device);
+}
+
+TEST_F(Gemm, EveryVariantMatchesTheReference) {
+  const std::array scale_dtypes = {DType::kFloat16, DType::kBFloat16, DType::kFloat32};
+  int count = 0;
+  for (const DType dtype : {DType::kFloat16, DType::kBFloat16}) {
+    for (const int group_size : {16, 32, 64, 128}) {
+      for (const Shift shift : {Shift::kSymmetric, Shift::kZeroPoints}) {
+        ++count;
+        expect_plans_match({256, 100, group_size, shift, false, scale_dtypes[count % 3]},
+                           130 + count / 3, dtype, tile_of);
+      }
+    }
+  }
+}
+
+TEST_F(Gemm, EveryKindOfPlanMatchesTheReference) {
+  expect_plans_match({1160, 270, 128, Shift::kZeroPoints}, 130, DType::kFloat16, kind_of);
+}
+
+TEST_F(Gemm, RaggedEdgesMatchTheReference) {
+  for (const int num_parts : {1, 3, 8}) {
+    expect_plans_match({8, 1, 8}, 17, DType::kFloat16, tile_of, num_parts);
+    expect_plans_match({328, 77, 48}, 34, DType::kBFloat16, tile_of, num_parts);
+    expect_plans_match({200, 18, 200}, 97, DType::kFloat16, tile_of, num_parts);
+  }
+}
+
+TEST_F(Gemm, WholeDeviceMatchesTheReference) {
+  const auto everything = [](const cuda::GemmPlan& plan) {
+    return std::tuple(kind_of(plan), plan.groups, std::min(plan.cluster_size, 3));
+  };
+  expect_plans_match({3000, 700, 128, Shift::kZeroPoints}, 101, DType::kBFloat16, everything, 0,
+                     gpu_info());
+  expect_plans_match({520, 4000}, 1200, DType::kFloat16, tile_of, 1, gpu_info());
+}
+
+}  // namespace
+}  // namespace onchip::testing

@@ -1,0 +1,58 @@
+// One product, whose plans are each compared with the reference.
+#pragma once
+
+#include <set>
+
+#include "cuda/gemm/gemm.h"
+#include "cuda/linear/linear.h"
+#include "gpu/gpu_test.h"
+
+namespace onchip::testing {
+
+class LinearCheck {
+ public:
+  LinearCheck(const WeightCase& weight, int64_t m, DType dtype)
+      : LinearCheck(random_weight(weight), random_matrix(dtype, m, weight.k),
+                    random_matrix(dtype, 1, weight.n, 3)) {
+    name_ = concat(weight, ", m ", m, ", ", dtype);
+  }
+
+  [[nodiscard]] cuda::LinearShape shape() const { return cuda::shape_of(problem()); }
+
+  // Runs one plan of each kind, chosen at random.
+  template <class Plan, class KindOf>
+  void expect_match(std::vector<Plan> plans, KindOf kind_of, const cuda::DeviceInfo& device) const {
+    ASSERT_FALSE(plans.empty()) << name_;
+    std::ranges::shuffle(plans, std::mt19937(std::hash<std::string>()(name_)));
+    std::set<decltype(kind_of(plans[0]))> seen;
+    for (const Plan& plan : plans) {
+      if (!seen.insert(kind_of(plan)).second) continue;
+      y_.poison();
+      require(cuda::launch_plan(problem(), plan, device));
+      EXPECT_LE(relative_error(y_.download(), exact_), tolerance(y_.view().dtype))
+          << name_ << ", plan " << ::testing::PrintToString(kind_of(plan));
+    }
+  }
+
+ private:
+  LinearCheck(const PlainWeight& plain, const HostMatrix& x, HostMatrix bias)
+      : exact_(exact_linear(x, plain, bias.view())),
+        w_(plain),
+        x_(x),
+        bias_(bias),
+        // fp32 results show errors that rounding to 16 bits would hide.
+        y_({x.rows % 2 == 0 ? x.dtype : DType::kFloat32, x.rows, bias.cols}) {}
+
+  [[nodiscard]] LinearProblem problem() const {
+    return {x_.view(), w_.packed, bias_.view(), y_.view(), {}, nullptr};
+  }
+
+  HostMatrix exact_;
+  GpuWeight w_;
+  GpuMatrix x_;
+  GpuMatrix bias_;
+  GpuMatrix y_;
+  std::string name_;
+};
+
+}  // namespace onchip::testing
