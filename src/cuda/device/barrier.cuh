@@ -20,6 +20,13 @@ struct Barrier {
 
   __device__ void arrive() const { isa::mbarrier_arrive(word()); }
 
+  // Hands memory that this thread has loaded from back to the copy engine. A plain arrival can
+  // overtake loads that wait behind another block's, and they would then read the next copy.
+  __device__ void arrive_after_loads() const {
+    isa::fence_proxy_async(isa::space_shared);
+    arrive();
+  }
+
   __device__ void arrive_expecting(uint32_t num_bytes) const {
     isa::mbarrier_arrive_expect_tx(isa::sem_release, isa::scope_cta, isa::space_shared, word(),
                                    num_bytes);

@@ -16,6 +16,7 @@ class Multiplier {
         columns_(!Tile::kStreamsX && (Tile::kTokenTiles > 1 || p.plan.x_path == XPath::kColumns)),
         scales_(kCodeBytes + block.lane / 4 * 2 * p.w.scales.element_bytes),
         end_(block.units.size - consumer.team),
+        refilled_end_(block.units.size - p.plan.num_stages * p.plan.teams),
         codes_(4 * code_word(0, block.lane)) {
     const LinearPlan& plan = p.plan;
     for (int r = 0; r < Tile::kRowTiles; ++r) {
@@ -44,7 +45,7 @@ class Multiplier {
       for (int step = 0; step < kUnitSteps; step += Tile::kUnrolledSteps) {
         multiply_steps(sums, step, stage_offset, x_offset);
       }
-      block_.stage_free(next.stage).arrive();
+      if (unit < refilled_end_) block_.stage_free(next.stage).arrive_after_loads();
     }
   }
 
@@ -132,6 +133,7 @@ class Multiplier {
   const bool columns_;
   const uint32_t scales_;              // this quad's, in a record
   const int end_;                      // of the team's units
+  const int refilled_end_;             // of the units whose stage is filled again
   const uint32_t codes_;               // this lane's, in a record
   uint32_t records_[Tile::kRowTiles];  // in stage 0
   uint32_t x_[kNumXRows];
