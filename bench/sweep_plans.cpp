@@ -23,8 +23,7 @@ std::string fields_of(const cuda::LinearPlan& plan) {
 
 std::string fields_of(const cuda::GemmPlan& plan) {
   return concat("gemm,", plan.tile.product_tokens, ',', plan.tile.num_products, ',',
-                plan.tile.row_tiles, ',', plan.groups, ',', plan.cluster_size, ',',
-                plan.takes_turns);
+                plan.tile.row_tiles, ',', plan.groups, ',', plan.cluster_size);
 }
 
 struct Timing {

@@ -18,8 +18,7 @@ namespace onchip::cuda {
 template <class Element, GemmTile kTile, int kRunLength>
 __device__ void consume(const GemmBlock& block) {
   const GemmParams& p = block.p;
-  const Turns turns(block);
-  GemmMultiplier<Element, kTile, kRunLength> multiplier(block, turns);
+  GemmMultiplier<Element, kTile, kRunLength> multiplier(block);
   ptx::wait_for_preceding_kernel();
   block.for_each_patch([&](Patch patch) {
     const int first_row = (patch.first_tile + block.warp * kTile.row_tiles) * kTileRows;
@@ -32,7 +31,6 @@ __device__ void consume(const GemmBlock& block) {
     writer.send(sums);
     writer.add_and_store();
   });
-  turns.finish();
 }
 
 template <class Element, size_t kIndex, int kRunLength, int kGroups = kGemmTiles[kIndex].max_groups>

@@ -1,4 +1,5 @@
 // The consumers' loop: exact weights in registers times x in shared memory, scaled run by run.
+// While one warpgroup unpacks and scales, the others keep the tensor cores busy.
 #pragma once
 
 #include "cuda/device/fragment.cuh"
@@ -10,41 +11,10 @@ namespace onchip::cuda {
 template <GemmTile kTile>
 using GemmSums = float4[kTile.row_tiles][kTile.tokens() / kTileTokens];
 
-// Warpgroups start their products in turn, so that one scales and unpacks while another multiplies.
-class Turns {
- public:
-  __device__ explicit Turns(const GemmBlock& block)
-      : block_(block), last_(block.group() + 1 == block.p.plan.groups) {
-    if (last_) pass();
-  }
-
-  __device__ void take() const {
-    // A loop, since ptxas would move the unpacking past a mere condition and into the turn.
-#pragma unroll 1
-    for (int left = block_.p.plan.takes_turns; left > 0; --left) {
-      ptx::await(1 + block_.group(), 2 * kGroupThreads);
-    }
-  }
-
-  __device__ void pass() const {
-    if (block_.p.plan.takes_turns) ptx::signal(last_ ? 1 : 2 + block_.group(), 2 * kGroupThreads);
-  }
-
-  // Leaves no barrier half full.
-  __device__ void finish() const {
-    if (block_.group() == 0) take();
-  }
-
- private:
-  const GemmBlock& block_;
-  const bool last_;
-};
-
 template <class Element, GemmTile kTile, int kRunLength>
 class GemmMultiplier {
  public:
-  __device__ GemmMultiplier(const GemmBlock& block, const Turns& turns)
-      : block_(block), w_(block.p.w), turns_(turns) {}
+  __device__ explicit GemmMultiplier(const GemmBlock& block) : block_(block), w_(block.p.w) {}
 
   __device__ void run(GemmSums<kTile>& sums) {
 #pragma unroll 1
@@ -59,7 +29,7 @@ class GemmMultiplier {
           multiply_run(sums[r], x + kTile.x_bytes() + tile * w_.record_bytes, x, run);
         }
       }
-      block_.stage_free(next_.stage).arrive();
+      block_.stage_free(next_.stage).arrive_after_loads();
     }
   }
 
@@ -112,7 +82,6 @@ class GemmMultiplier {
       return ptx::swizzled_operand(x + offset_of(first_step),
                                    first_token * kChunkBytes + offset_of(step));
     };
-    turns_.take();
     ptx::wgmma_fence();
     ptx::wgmma<Element, false>(run_sums, weights[0], inputs(0));
 #pragma unroll
@@ -120,13 +89,11 @@ class GemmMultiplier {
       ptx::wgmma<Element, true>(run_sums, weights[step], inputs(step));
     }
     ptx::wgmma_commit();
-    turns_.pass();
     ptx::wgmma_wait(run_sums);
   }
 
   const GemmBlock& block_;
   const DeviceWeight& w_;
-  const Turns& turns_;
   Cursor next_;
 };
 

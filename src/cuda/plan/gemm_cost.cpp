@@ -11,19 +11,19 @@ namespace cost = tuning::gemm_cost;
 // One stage of the ring, in a block that shares the L2 cache with `num_blocks` in all.
 double unit_us(const GemmPlan& plan, const LinearShape& shape, double num_blocks) {
   const double runs = 1.0 * kUnitSlots / shape.run_length;
-  const double tile_us =
-      cost::kDequantize + plan.tokens * (cost::kToken + runs * cost::kScaleToken);
-  const double alone_us =
-      tile_us + cost::kUnitLatency + runs * plan.tile.num_products * cost::kDrain;
-  const double multiply_us = plan.tile.row_tiles * overlapped(plan.groups * tile_us, alone_us);
-  const double load_us = plan.stage_bytes * std::max(cost::kSmByte, cost::kCacheByte * num_blocks);
-  return overlapped(multiply_us, load_us);
+  const double products = runs * plan.tile.num_products;
+  const double tile_us = cost::kUnpack + products * cost::kProduct +
+                         plan.tokens * (cost::kToken + runs * cost::kScaleToken);
+  const double alone_us = tile_us + cost::kUnitLatency + products * cost::kProductLatency;
+  return overlapped(plan.tile.row_tiles * overlapped(plan.groups * tile_us, alone_us),
+                    cost::kCacheByte * plan.stage_bytes * num_blocks);
 }
 
 double finish_us(const GemmPlan& plan) {
   if (plan.cluster_size == 1) return cost::kStoreFragment * plan.num_fragments();
   return cost::kCluster + cost::kSendFragment * plan.num_fragments() +
-         cost::kAddFragment * plan.rank_fragments;
+         cost::kAddFragment * plan.rank_fragments +
+         cost::kAddLatency * ceil_div(plan.rank_fragments, plan.groups * kGroupWarps);
 }
 
 }  // namespace
@@ -36,8 +36,9 @@ double estimate_us(const GemmPlan& plan, const LinearShape& shape, const DeviceI
   const double loop_us =
       ceil_div(plan.num_units, plan.cluster_size) * unit_us(plan, shape, num_blocks);
   // Only blocks that split k end after each patch.
-  const double num_starts = plan.cluster_size == 1 ? 1 : num_rounds;
-  return num_starts * cost::kStart + num_rounds * finish_us(plan) +
+  const double restarts_us = plan.cluster_size == 1 ? 0 : (num_rounds - 1) * cost::kRestart;
+  return cost::kStart + cost::kStartByte * plan.stage_bytes + restarts_us +
+         num_rounds * finish_us(plan) +
          overlapped(cost::kMemory * read_us(shape, device), num_rounds * loop_us);
 }
 

@@ -35,8 +35,7 @@ std::vector<GemmPlan> candidate_gemm_plans(const LinearShape& shape, int num_par
     if (!allowed || device.max_clusters[size] == 0) continue;
     for (const GemmTile& tile : kGemmTiles) {
       for (int groups = 1; groups <= tile.max_groups; ++groups) {
-        plans.push_back(complete({tile, groups, size, false}, shape, device));
-        if (groups > 1) plans.push_back(complete({tile, groups, size, true}, shape, device));
+        plans.push_back(complete({tile, groups, size}, shape, device));
       }
     }
   }

@@ -31,7 +31,6 @@ struct GemmChoice {
   GemmTile tile;
   int groups = 1;        // warpgroups that split a patch's rows
   int cluster_size = 1;  // its blocks split k
-  int takes_turns = 0;
 };
 
 struct GemmPlan : GemmChoice {

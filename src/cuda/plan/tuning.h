@@ -59,21 +59,24 @@ inline constexpr double kFourParts = 0.039;
 
 // The terms of gemm_cost.cpp, fitted likewise.
 namespace gemm_cost {
-inline constexpr double kStart = 2.5;
-inline constexpr double kMemory = 1.0;
+inline constexpr double kStart = 1.3;
+inline constexpr double kStartByte = 3.2e-06;
+inline constexpr double kRestart = 1.6;
+inline constexpr double kMemory = 1.2;
 
-inline constexpr double kDequantize = 0.04;
-inline constexpr double kToken = 0.00228;
-inline constexpr double kScaleToken = 0.00023;
-inline constexpr double kUnitLatency = 0.08;
-inline constexpr double kDrain = 0.05;
-inline constexpr double kSmByte = 1.3e-05;
-inline constexpr double kCacheByte = 1.5e-07;
+inline constexpr double kUnpack = 0.079;
+inline constexpr double kProduct = 0.031;
+inline constexpr double kToken = 0.00138;
+inline constexpr double kScaleToken = 0.00028;
+inline constexpr double kUnitLatency = 0.02;
+inline constexpr double kProductLatency = 0.1;
+inline constexpr double kCacheByte = 1.2e-07;
 
-inline constexpr double kStoreFragment = 0.005;
-inline constexpr double kCluster = 0.5;
-inline constexpr double kSendFragment = 0.008;
-inline constexpr double kAddFragment = 0.008;
+inline constexpr double kStoreFragment = 0.01;
+inline constexpr double kCluster = 0.36;
+inline constexpr double kSendFragment = 0.026;
+inline constexpr double kAddFragment = 0.01;
+inline constexpr double kAddLatency = 0.04;
 }  // namespace gemm_cost
 
 // The terms of softmax_cost.cpp, fitted likewise to bench/sweep_scores.
@@ -106,6 +109,8 @@ inline constexpr double kLaunch = 1.5;
 inline constexpr double kBlock = 0.49;
 inline constexpr double kTeam = 0.16;
 inline constexpr double kByte = 1.5e-05;
+inline constexpr double kKeySwap = 1.5;
+inline constexpr double kStraddleTurns = 0.5;
 inline constexpr double kClose = 0.92;
 inline constexpr double kHiddenShare = 0.35;
 inline constexpr double kMemoryShare = 0.78;

@@ -11,8 +11,7 @@ auto tile_of(const cuda::GemmPlan& plan) {
 }
 
 auto kind_of(const cuda::GemmPlan& plan) {
-  return std::tuple(tile_of(plan), plan.groups == plan.tile.max_groups, plan.cluster_size > 1,
-                    plan.takes_turns);
+  return std::tuple(tile_of(plan), plan.groups == plan.tile.max_groups, plan.cluster_size > 1);
 }
 
 template <class KindOf>
