@@ -44,11 +44,12 @@ double block_us(const ProbsPlan& plan, const ProbsShape& shape, double share, in
   const bool waits = plan.kernel.streams || folds(shape.pass);
   const double turns =
       std::max<double>(ceil_div(items, schedule.teams),
-                       only_if(waits, 1.0 * items / job * ceil_div(job, schedule.teams)));
+                       only_if(waits, 1.0 * items / job * ceil_div(job, schedule.teams))) +
+      only_if(plan.kernel.streams && straddles, cost::kStraddleTurns);
   const double bare_loads = plan.num_stages == 1 && !plan.kernel.streams ? jobs : 1;
   return cost::kBlock + cost::kTeam * schedule.teams +
          cost::kByte * (bare_loads * plan.stage_bytes + schedule.teams * plan.query_bytes) +
-         only_if(folds(shape.pass), cost::kClose * jobs) +
+         cost::kKeySwap * (bare_loads - 1) + only_if(folds(shape.pass), cost::kClose * jobs) +
          soft_max_of(1.0 * items * sm_blocks * item_us(cost::kBusy, plan, shape, share),
                      turns * item_us(cost::kAlone, plan, shape, share));
 }

@@ -36,15 +36,18 @@ class KeyFolder {
     ptx::sync_first(num_threads);  // every warp's totals are there
     float* out = static_cast<float*>(p_.out) + index.offset(p_.out_strides);
     const int first_key = block_.first_key(0);
-    const int num_keys = min(p_.num_keys - first_key, kCount * kQuadLanes);
 #pragma unroll 1
-    for (int key = threadIdx.x; key < num_keys; key += num_threads) {
+    for (int first = block_.warp * kWarpSize; first < kKernel.keys; first += num_threads) {
+      const int key = first + TilePlace::lane();
       double total = 0;
 #pragma unroll 4
       for (int warp = 0; warp < num_threads / kWarpSize; ++warp) {
         total = combine(total, saved(warp)[key]);
       }
-      out[(first_key + key) * p_.out_strides.col] = static_cast<float>(total);
+      // Whole warps read: racecheck loses track of a barrier that follows a partial one's loop.
+      auto result = static_cast<float>(total);
+      ptx::compute_now(result);
+      if (first_key + key < p_.num_keys) out[(first_key + key) * p_.out_strides.col] = result;
     }
     ptx::sync_first(num_threads);  // and have been read
     clear_saved();

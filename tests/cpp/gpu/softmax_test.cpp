@@ -16,7 +16,8 @@ TEST_F(Softmax, EveryKindOfPlanMatchesTheReference) {
   Dice dice;
   std::map<std::tuple<DType, int64_t, cuda::RowOrder, bool, int>, int> seen;
   std::set<std::pair<DType, int64_t>> kernels;
-  for (int trial = 0; trial < 300; ++trial) {
+  const size_t num_kernels = kFloatDTypes.size() * cuda::kRowTiles.size();
+  for (int trial = 0; trial < (kernels.size() < num_kernels ? 2000 : 300); ++trial) {
     const DType dtype = dice.one_of(kFloatDTypes);
     const auto cols = dice.one_of<int64_t>({1, 5, 24, 77, 256, 1000, 4097, 9000, 70008});
     const Shape shape{2, 1 + dice.below(cols > 1000 ? 2 : 40), cols};
@@ -53,7 +54,7 @@ TEST_F(Softmax, EveryKindOfPlanMatchesTheReference) {
           << " blocks";
     }
   }
-  EXPECT_EQ(kernels.size(), kFloatDTypes.size() * cuda::kRowTiles.size());
+  EXPECT_EQ(kernels.size(), num_kernels);
 }
 
 }  // namespace
