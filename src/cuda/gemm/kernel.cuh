@@ -40,10 +40,10 @@ __global__ void __launch_bounds__((kGroups + 1) * kGroupThreads, 1)
   const GemmBlock block(p);
   block.init_barriers();
   if (block.group() == p.plan.groups) {
-    ptx::give_up_registers<kGroups == 2 ? 24 : 32>();
+    ptx::give_up_registers<kGroups>();
     produce<kTile>(block);
   } else {
-    ptx::take_registers<480 / kGroups / 16 * 16>();
+    ptx::take_registers<kGroups>();
     consume<Element, kTile, kRunLength>(block);
   }
 }

@@ -55,8 +55,7 @@ class KeyFolder {
 
  private:
   static constexpr int kKept = kCount / 8;  // of a thread's keys, once its lanes are folded
-  // Where registers allow, lanes are folded once for a head and not for each item.
-  static constexpr bool kFoldsLanesLast = kKernel.keys <= 128 && !kKernel.general;
+  static constexpr bool kFoldsLanesLast = kKernel.folds_lanes_last();
   static constexpr int kNumTotals = kFoldsLanesLast ? kCount : kKept;
 
   // Of items in fp32, before their rounding errors could add up.

@@ -21,12 +21,12 @@ __global__ void __launch_bounds__((kTeams + 1) * kTeamThreads, 1)
   const ProbsBlock block(p);
   block.init_barriers();
   if (block.team() == p.plan.schedule.teams) {
-    ptx::give_up_registers<32>();
+    ptx::give_up_registers<kTeams>();
     load_operands<kKernel>(p, block);
     ptx::wait_for_preceding_kernel();
     ptx::release_next_kernel();
   } else {
-    ptx::take_registers<kTeams == 3 ? 160 : 112>();
+    ptx::take_registers<kTeams>();
     ptx::wait_for_preceding_kernel();
     if constexpr (kKernel.streams) {
       run_streamed<Element, kKernel>(p, block);

@@ -45,15 +45,17 @@ __device__ inline void sync_first(int num_threads) {
   asm volatile("bar.sync 1, %0;" ::"r"(num_threads) : "memory");
 }
 
-// Moves registers between the block's warpgroups; each of a group's threads ends with kCount.
-template <int kCount>
+// Move registers from the one warpgroup that loads to at most kConsumers others, from 2 to 4. The
+// kernel's launch bounds are for them all, and for one block on an SM.
+template <int kConsumers>
 __device__ void give_up_registers() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kCount));
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kConsumers == 2 ? 24 : 32));
 }
 
-template <int kCount>
+template <int kConsumers>
 __device__ void take_registers() {
-  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kCount));
+  asm volatile(
+      "setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kConsumers == 4 ? 112 : 480 / kConsumers));
 }
 
 // Returns once the kernel ahead in the stream has ended and its writes are visible.
