@@ -23,8 +23,10 @@ add_library(onchip_internal STATIC
   formats/group_tables.cpp
   formats/grouping.cpp
   formats/quantize.cpp
+  ops/attention.cpp
   ops/backends.cpp
   ops/linear.cpp
+  ops/score_checks.cpp
   ops/scores.cpp
   ops/weight.cpp
   reference/backend.cpp
@@ -35,6 +37,8 @@ target_link_libraries(onchip_internal PUBLIC Threads::Threads OpenMP::OpenMP_CXX
 
 if(ONCHIP_WITH_HIGHWAY)
   target_sources(onchip_internal PRIVATE
+    cpu/attention.cpp
+    cpu/attention_block.cpp
     cpu/attention_probs.cpp
     cpu/backend.cpp
     cpu/kernels.cpp

@@ -204,6 +204,27 @@ ONCHIP_API onchip_status onchip_attention_key_scores(const onchip_tensor* q, con
 ONCHIP_API onchip_status onchip_attention_key_scores_scratch(const onchip_tensor* q,
                                                              int64_t* num_bytes);
 
+/* softmax(scale * q k^T + mask) v, on the CPU. v is like k in all but its dim, and `out` is
+ * [batch, heads, queries, v's dim]. `lse` may be null; it gets the natural log of each row's sum of
+ * exponentials, as float32 [batch, heads, queries].
+ *
+ * The offsets are both null, or int32 or int64 [sequences + 1]. Then the batch is one, there is no
+ * mask, and sequence i has the tokens from offset i up to offset i + 1. */
+ONCHIP_API onchip_status onchip_attention(const onchip_tensor* q, const onchip_tensor* k,
+                                          const onchip_tensor* v, const onchip_tensor* q_offsets,
+                                          const onchip_tensor* k_offsets, const onchip_tensor* mask,
+                                          const onchip_tensor* out, const onchip_tensor* lse,
+                                          const onchip_score_options* options,
+                                          onchip_stream stream);
+
+/* The same against a cache of [pages, key heads, slots, dim]. Sequence b has lengths[b] keys, of
+ * which key j is in slot j % slots of page page_table[b][j / slots]. */
+ONCHIP_API onchip_status onchip_paged_attention(
+    const onchip_tensor* q, const onchip_tensor* k_pages, const onchip_tensor* v_pages,
+    const onchip_tensor* page_table, const onchip_tensor* lengths, const onchip_tensor* mask,
+    const onchip_tensor* out, const onchip_tensor* lse, const onchip_score_options* options,
+    onchip_stream stream);
+
 #ifdef __cplusplus
 }
 #endif

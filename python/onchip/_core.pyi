@@ -46,6 +46,13 @@ def softmax(
     x: View, dim: int, mask: View | None, out: View, options: ScoreOptions, stream: int, /
 ) -> None: ...
 def score_visits(device: int, heads: int, tokens: int, dim: int, /) -> int: ...
+def attention(
+    paged: bool,
+    views: tuple[View | None, ...],
+    options: tuple[float, float, int, int, bool],
+    stream: int,
+    /,
+) -> None: ...
 def key_scores_scratch(q: View, /) -> int: ...
 def attention_probs(
     q: View,

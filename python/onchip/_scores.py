@@ -31,7 +31,7 @@ def softmax(
     aligns the last row with the last column, and "top_left" the first with the first. A row with
     nothing kept gives zeros.
     """
-    _check_output("softmax", out)
+    check_output("softmax", out)
     return run_softmax(x, dim, scale, mask, causal, out)
 
 
@@ -52,7 +52,7 @@ def attention_probs(
     1 / sqrt(dim); `mask` and `causal` are those of `softmax`. With `causal`, `window` keeps that
     many keys up to the query's own. `softcap` bounds the scaled scores by softcap * tanh.
     """
-    _check_output("attention_probs", out)
+    check_output("attention_probs", out)
     return run_attention(q, k, None, scale, mask, causal, window, softcap, out)
 
 
@@ -72,7 +72,7 @@ def attention_key_scores(
 
     The probabilities are never stored, so memory is linear in the length.
     """
-    _check_output("attention_key_scores", out)
+    check_output("attention_key_scores", out)
     return run_attention(q, k, reduction(reduce), scale, mask, causal, window, softcap, out)
 
 
@@ -89,7 +89,7 @@ def run_softmax(
     op = "softmax"
     x_view = view(op, "x", x)
     mask_view = None if mask is None else view(op, "mask", mask)
-    options = _options(op, scale, causal, None, None, overlap)
+    options = options_of(op, scale, causal, None, None, overlap)
     result = _outputs.new_like(x, x_view[3] or (1,)) if out is None else out
     out_view = view(op, "out", result)
     gradient = _outputs.wants_gradient(op, out, x, mask)
@@ -113,9 +113,7 @@ def run_attention(
     """`out` and `overlap` are those of `run_softmax`."""
     op, q_view, k_view, shape = attention_operands(q, k, reduce)
     mask_view = None if mask is None else view(op, "mask", mask)
-    if scale is None:
-        scale = max(q.shape[3], 1) ** -0.5
-    options = _options(op, scale, causal, window, softcap, overlap)
+    options = options_of(op, scale_for(q, scale), causal, window, softcap, overlap)
     result = _outputs.new_like(q, shape, float32=bool(reduce)) if out is None else out
     out_view = view(op, "out", result)
     gradient = _outputs.wants_gradient(op, out, q, k, mask)
@@ -139,14 +137,19 @@ def attention_operands(
 ) -> tuple[str, View, View, tuple[int, ...]]:
     """The operation's name, the views of q and k, and the result's shape."""
     op = "attention_key_scores" if reduce else "attention_probs"
-    views = []
-    for name, array in ("q", q), ("k", k):
-        views.append(view(op, name, array))
-        if len(shape := array.shape) != 4:
-            raise ValueError(
-                f"{op}: {name} has shape {list(shape)}; pass [batch, heads, tokens, dim]"
-            )
-    return op, views[0], views[1], (*q.shape[: 2 if reduce else 3], k.shape[2])
+    views = tokens_view(op, "q", q), tokens_view(op, "k", k)
+    return op, *views, (*q.shape[: 2 if reduce else 3], k.shape[2])
+
+
+def tokens_view(op: str, name: str, array: Array) -> View:
+    result = view(op, name, array)
+    if len(shape := array.shape) != 4:
+        raise ValueError(f"{op}: {name} has shape {list(shape)}; pass [batch, heads, tokens, dim]")
+    return result
+
+
+def scale_for(q: Array, given: float | None) -> float:
+    return float(max(q.shape[3], 1) ** -0.5) if given is None else given
 
 
 def reduction(name: Any) -> int:
@@ -165,13 +168,13 @@ def _loadable(tokens: Array) -> Array:
     return tokens.new_empty(tokens.shape).copy_(tokens.detach())
 
 
-def _check_output(op: str, out: Array | None) -> None:
+def check_output(op: str, out: Array | None) -> None:
     _outputs.check_writable(op, out)
     if getattr(out, "itemsize", 0) == 8 and dtype_name(out.dtype) == "float64":  # type: ignore[union-attr]
         raise TypeError(f"{op}: out is float64; pass the result's dtype, or use onchip.reference")
 
 
-def _options(
+def options_of(
     op: str, scale: Any, causal: Any, window: Any, softcap: Any, overlap: bool
 ) -> tuple[float, float, int, int, bool]:
     """The fields of onchip_score_options."""

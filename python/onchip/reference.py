@@ -7,11 +7,18 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from onchip import _core, _scores
+from onchip import _attention, _core, _scores
 from onchip._arrays import Array, on_host, view
 from onchip._weight import Weight, check_weight
 
-__all__ = ["attention_key_scores", "attention_probs", "linear", "softmax"]
+__all__ = [
+    "attention",
+    "attention_key_scores",
+    "attention_probs",
+    "linear",
+    "paged_attention",
+    "softmax",
+]
 
 
 def linear(x: Array, w: Weight, bias: Array | None = None) -> npt.NDArray[np.float64]:
@@ -42,15 +49,15 @@ def softmax(
 
 def attention_probs(q: Array, k: Array, **options: Any) -> Array:
     """`onchip.attention_probs` without rounding, as a NumPy array."""
-    return _attention(q, k, None, **options)
+    return _probs(q, k, None, **options)
 
 
 def attention_key_scores(q: Array, k: Array, *, reduce: str = "sum", **options: Any) -> Array:
     """`onchip.attention_key_scores` without rounding, as a NumPy array."""
-    return _attention(q, k, _scores.reduction(reduce), **options)
+    return _probs(q, k, _scores.reduction(reduce), **options)
 
 
-def _attention(
+def _probs(
     q: Array,
     k: Array,
     reduce: int | None,
@@ -65,3 +72,39 @@ def _attention(
     *_, shape = _scores.attention_operands(q, k, reduce)
     exact = np.empty(shape, np.float64)
     return _scores.run_attention(q, k, reduce, scale, mask, causal, window, softcap, exact)
+
+
+def attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    *,
+    q_offsets: Array | None = None,
+    k_offsets: Array | None = None,
+    **options: Any,
+) -> Any:
+    """`onchip.attention` without rounding, as NumPy arrays."""
+    return _attend("attention", (q, k, v, q_offsets, k_offsets), **options)
+
+
+def paged_attention(
+    q: Array, k_pages: Array, v_pages: Array, page_table: Array, lengths: Array, **options: Any
+) -> Any:
+    """`onchip.paged_attention` without rounding, as NumPy arrays."""
+    inputs = q, k_pages, v_pages, page_table, lengths
+    return _attend("paged_attention", inputs, **{"causal": True, **options})
+
+
+def _attend(
+    op: str,
+    inputs: tuple[Array, ...],
+    *,
+    scale: float | None = None,
+    mask: Array | None = None,
+    causal: bool | str = False,
+    window: int | None = None,
+    softcap: float | None = None,
+    return_lse: bool = False,
+) -> Any:
+    inputs = tuple(map(on_host, (*inputs, mask)))
+    return _attention.run(op, inputs, scale, causal, window, softcap, return_lse, None, exact=True)

@@ -211,6 +211,15 @@ void attention_probs(nb::handle q, nb::handle k, nb::handle mask, nb::handle out
   }
 }
 
+// `views` are the C function's eight tensors.
+void attention(bool paged, const nb::tuple& views, nb::handle fields, uintptr_t stream) {
+  const onchip_score_options options = score_options(fields);
+  const auto at = [&](int index) { return View(views[index]); };
+  call(paged ? onchip_paged_attention : onchip_attention, at(0).get(), at(1).get(), at(2).get(),
+       at(3).get(), at(4).get(), at(5).get(), at(6).get(), at(7).get(), &options,
+       address_of(stream));
+}
+
 std::string device_name(int device) {
   std::array<char, 256> name{};
   call(onchip_device_name, device_of(device), name.data(), name.size());
@@ -239,6 +248,7 @@ NB_MODULE(_core, module) {
              nb::arg());
   module.def("attention_probs", attention_probs, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
              nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
+  module.def("attention", attention);
   module.def("key_scores_scratch", key_scores_scratch);
 #ifdef ONCHIP_WITH_CUDA
   module.def("score_visits", score_visits);

@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "core/attention.h"
 #include "core/packed_weight.h"
-#include "core/scores.h"
 #include "core/tensor.h"
 #include "onchip/onchip.h"
 
@@ -43,6 +43,17 @@ inline Tensor from_c(const onchip_tensor& view) {
 inline ScoreOptions from_c(const onchip_score_options& options) {
   return {options.scale, options.softcap, static_cast<Causal>(options.causal), options.window,
           options.no_overlap == 0};
+}
+
+inline AttendProblem from_c(const onchip_tensor& q, const onchip_tensor& k, const onchip_tensor& v,
+                            const onchip_tensor* mask, const onchip_tensor& out,
+                            const onchip_tensor* lse, const onchip_score_options& options,
+                            onchip_stream stream) {
+  const auto optional = [](const onchip_tensor* view) {
+    return view == nullptr ? std::nullopt : std::optional(from_c(*view));
+  };
+  return {from_c(q),     from_c(k), from_c(v), optional(mask),  from_c(out),
+          optional(lse), {},        {},        from_c(options), stream};
 }
 
 // A tensor that may be absent.

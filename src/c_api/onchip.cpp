@@ -8,6 +8,7 @@
 #include "formats/awq.h"
 #include "formats/gptq.h"
 #include "formats/quantize.h"
+#include "ops/attention.h"
 #include "ops/backends.h"
 #include "ops/linear.h"
 #include "ops/scores.h"
@@ -234,4 +235,40 @@ onchip_status onchip_attention_key_scores(const onchip_tensor* q, const onchip_t
 onchip_status onchip_attention_key_scores_scratch(const onchip_tensor* q, int64_t* num_bytes) {
   return guarded("attention_key_scores", {{"q", q}, {"num_bytes", num_bytes}},
                  [&] { return ops::key_scores_scratch_bytes(from_c(*q), *num_bytes); });
+}
+
+onchip_status onchip_attention(const onchip_tensor* q, const onchip_tensor* k,
+                               const onchip_tensor* v, const onchip_tensor* q_offsets,
+                               const onchip_tensor* k_offsets, const onchip_tensor* mask,
+                               const onchip_tensor* out, const onchip_tensor* lse,
+                               const onchip_score_options* options, onchip_stream stream) {
+  return guarded("attention", {{"q", q}, {"k", k}, {"v", v}, {"out", out}, {"options", options}},
+                 [&] {
+                   if ((q_offsets == nullptr) != (k_offsets == nullptr)) {
+                     return invalid_value(
+                         "attention: only one of q_offsets and k_offsets is given; pass both");
+                   }
+                   AttendProblem call = from_c(*q, *k, *v, mask, *out, lse, *options, stream);
+                   if (q_offsets != nullptr) call.packed = {from_c(*q_offsets), from_c(*k_offsets)};
+                   return ops::attention(call);
+                 });
+}
+
+onchip_status onchip_paged_attention(const onchip_tensor* q, const onchip_tensor* k_pages,
+                                     const onchip_tensor* v_pages, const onchip_tensor* page_table,
+                                     const onchip_tensor* lengths, const onchip_tensor* mask,
+                                     const onchip_tensor* out, const onchip_tensor* lse,
+                                     const onchip_score_options* options, onchip_stream stream) {
+  const std::initializer_list<Required> required = {{"q", q},
+                                                    {"k_pages", k_pages},
+                                                    {"v_pages", v_pages},
+                                                    {"page_table", page_table},
+                                                    {"lengths", lengths},
+                                                    {"out", out},
+                                                    {"options", options}};
+  return guarded("paged_attention", required, [&] {
+    AttendProblem call = from_c(*q, *k_pages, *v_pages, mask, *out, lse, *options, stream);
+    call.paged = {from_c(*page_table), from_c(*lengths)};
+    return ops::attention(call);
+  });
 }

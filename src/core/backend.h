@@ -5,8 +5,8 @@
 #include <optional>
 #include <string>
 
+#include "core/attention.h"
 #include "core/packed_weight.h"
-#include "core/scores.h"
 #include "core/status.h"
 #include "core/tensor.h"
 
@@ -49,6 +49,10 @@ class Backend {
 
   virtual Status softmax(const SoftmaxProblem& problem) const = 0;
   virtual Status attention_probs(const AttentionProblem& problem) const = 0;
+  virtual Status attention(const AttendProblem& problem) const {
+    return unsupported(problem.paged ? "paged_attention" : "attention", " does not run on ",
+                       problem.q.device, "; move its arguments to the CPU");
+  }
   // For this many queries in all heads.
   [[nodiscard]] virtual int64_t key_scores_scratch_bytes(int64_t /*num_rows*/) const { return 0; }
 };

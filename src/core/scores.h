@@ -26,6 +26,11 @@ struct Interval {
   Int begin;
   Int end;
 
+  [[nodiscard]] constexpr Int size() const { return end - begin; }
+  // It ends before it begins if they do not meet.
+  [[nodiscard]] constexpr Interval within(Interval other) const {
+    return {std::max(begin, other.begin), std::min(end, other.end)};
+  }
   [[nodiscard]] constexpr bool meets(Interval other) const {
     return begin < other.end && other.begin < end;
   }
@@ -85,12 +90,14 @@ inline KeyRange visible_keys(const ScoreOptions& options, int64_t query, int64_t
   return Band(options, num_queries, num_keys).keys_of(query);
 }
 
+inline constexpr double kHiddenScore = -std::numeric_limits<double>::infinity();
+
 // What a mask adds to a score. Minus infinity hides it, even if it is NaN.
 inline double load_mask(const Matrix& mask, int64_t row, int64_t col) {
   const int64_t index = row * mask.row_stride + col * mask.col_stride;
   if (mask.dtype != DType::kBool) return load_real(mask.data, mask.dtype, index);
   const bool kept = static_cast<const uint8_t*>(mask.data)[index] != 0;
-  return kept ? 0 : -std::numeric_limits<double>::infinity();
+  return kept ? 0 : kHiddenScore;
 }
 
 // Softmax over the last dimension. All have one shape, of two dimensions or more, and are not

@@ -29,11 +29,9 @@ void fold(Reduce reduce, std::span<const From> values, To* into) {
   }
 }
 
-// Pairs drop subnormal products, which only a vast scale could bring to light. A few queries would
-// not repay the packing.
+// A few queries would not repay the packing.
 bool uses_pairs(const AttentionProblem& problem) {
-  return problem.q.dtype == DType::kBFloat16 && kernels()->dot_pairs != nullptr &&
-         std::abs(problem.options.scale) < 0x1p64 && problem.q.shape[2] > kTileQueries;
+  return can_use_pairs(problem.q.dtype, problem.options) && problem.q.shape[2] > kTileQueries;
 }
 
 // One thread's buffers.
@@ -55,7 +53,8 @@ class Worker {
     };
     load_keys(p_.key_head(head));
     queries_.load(Window{first, 0, count, q.cols}.of(q));
-    multiply(count, {visible(0).begin, visible(count - 1).end});
+    multiply_panels(queries_, count, keys_, {visible(0).begin, visible(count - 1).end},
+                    scores_.from(0));
 
     const int64_t step = rows_per_block(num_keys_);
     const Matrix out = matrix_at(p_.out, head);
@@ -83,18 +82,6 @@ class Worker {
     if (key_head == loaded_head_) return;
     keys_.load(matrix_at(p_.k, key_head));
     loaded_head_ = key_head;
-  }
-
-  void multiply(int64_t num_queries, KeyRange keys) const {
-    const bool paired = queries_.are_paired() && keys_.are_paired();
-    const auto dot = paired ? kernels_.dot_pairs : kernels_.dot;
-    for (int64_t panel = keys.begin / kPanelKeys; panel * kPanelKeys < keys.end; ++panel) {
-      for (int64_t tile = 0; tile * kTileQueries < num_queries; ++tile) {
-        const Lines rows = scores_.from(tile * kTileQueries);
-        dot(queries_.panel(tile, paired), keys_.panel(panel, paired), keys_.num_lines(paired),
-            {rows.data + panel * kPanelKeys, rows.pitch});
-      }
-    }
   }
 
   void finish(const ScoreBlock& block, const Matrix& out, std::span<float> folded) const {

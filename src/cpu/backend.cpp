@@ -4,6 +4,7 @@
 #include <string>
 
 #include "core/host_backend.h"
+#include "cpu/attention.h"
 #include "cpu/attention_probs.h"
 #include "cpu/kernels.h"
 #include "cpu/linear.h"
@@ -57,6 +58,11 @@ class CpuBackend final : public HostBackend {
 
   Status attention_probs(const AttentionProblem& problem) const override {
     cpu::attention_probs(problem);
+    return Status::ok();
+  }
+
+  Status attention(const AttendProblem& problem) const override {
+    cpu::attention(problem);
     return Status::ok();
   }
 };

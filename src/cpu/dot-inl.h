@@ -1,4 +1,4 @@
-// Queries times keys, summed in fp32. A lane is a key.
+// Queries times keys, or weights times values, summed in fp32. A lane is a key or a column of v.
 namespace onchip::cpu::HWY_NAMESPACE {
 
 inline constexpr int kDotQueries = kIsAvx512 ? kTileQueries : kTileQueries / 2;
@@ -38,18 +38,27 @@ inline bool pair_up(const float* lines, int64_t num_pairs, int64_t width, float*
   return AllFalse(Ints{}, found);
 }
 
-template <Operand kOperand>
+// Between the elements of the operand that is broadcast.
+struct Steps {
+  int64_t query;
+  int64_t input;
+};
+
+inline constexpr Steps kPanelSteps{1, kTileQueries};
+inline constexpr Steps kWeightSteps{pitch_for(kChunkKeys), 1};
+
+template <Operand kOperand, Steps kSteps>
 HWY_INLINE void dot_in_registers(const float* queries, const float* keys, int64_t dim,
                                  Lines scores) {
   hn::Vec<Floats> low[kDotQueries];
   hn::Vec<Floats> high[kDotQueries];
   for (int query = 0; query < kDotQueries; ++query) low[query] = high[query] = Zero(Floats{});
-  for (int64_t i = 0; i < dim; ++i, queries += kTileQueries, keys += kPanelKeys) {
+  for (int64_t i = 0; i < dim; ++i, queries += kSteps.input, keys += kPanelKeys) {
     const auto low_keys = LoadU(Floats{}, keys);
     const auto high_keys = LoadU(Floats{}, keys + kLanes);
     HWY_UNROLL(12)
     for (int query = 0; query < kDotQueries; ++query) {
-      const auto value = Set(Floats{}, queries[query]);
+      const auto value = Set(Floats{}, queries[query * kSteps.query]);
       low[query] = add_product<kOperand>(value, low_keys, low[query]);
       high[query] = add_product<kOperand>(value, high_keys, high[query]);
     }
@@ -61,12 +70,12 @@ HWY_INLINE void dot_in_registers(const float* queries, const float* keys, int64_
   }
 }
 
-template <Operand kOperand>
+template <Operand kOperand, Steps kSteps>
 void dot(const float* queries, const float* keys, int64_t dim, Lines scores) {
   for (int query = 0; query < kTileQueries; query += kDotQueries) {
     for (int key = 0; key < kPanelKeys; key += 2 * kLanes) {
-      dot_in_registers<kOperand>(queries + query, keys + key, dim,
-                                 {scores[query] + key, scores.pitch});
+      dot_in_registers<kOperand, kSteps>(queries + query * kSteps.query, keys + key, dim,
+                                         scores.from(query).shifted(key));
     }
   }
 }

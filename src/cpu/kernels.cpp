@@ -25,6 +25,7 @@ HWY_BEFORE_NAMESPACE();
 // These need the one above.
 #include "cpu/dot-inl.h"
 #include "cpu/fixed_point-inl.h"
+#include "cpu/key_rows-inl.h"
 #include "cpu/multiply-inl.h"
 #include "cpu/rows-inl.h"
 #include "cpu/score_options-inl.h"
@@ -44,9 +45,14 @@ const Kernels* table() {
       .weigh_rows = weigh_rows,
       .weigh_columns = weigh_columns,
       .scale_columns = scale_columns,
-      .dot = dot<Operand::kFloats>,
-      .dot_pairs = kIsAvx512 && has_fast_bfloat16_dot() ? dot<Operand::kPairs> : nullptr,
-      .pair_up = pair_up};
+      .dot = dot<Operand::kFloats, kPanelSteps>,
+      .dot_pairs =
+          kIsAvx512 && has_fast_bfloat16_dot() ? dot<Operand::kPairs, kPanelSteps> : nullptr,
+      .pair_up = pair_up,
+      .mix = dot<Operand::kFloats, kWeightSteps>,
+      .mix_pairs = dot<Operand::kPairs, kWeightSteps>,
+      .dot_rows = dot_rows,
+      .mix_rows = mix_rows};
   return &kernels;
 #else
   return nullptr;

@@ -60,6 +60,18 @@ inline constexpr int64_t kMaxLanes = 16;
 inline constexpr int kTileQueries = 12;
 inline constexpr int kPanelKeys = 32;
 
+inline constexpr int64_t kChunkKeys = 256;
+inline constexpr int kKeysAtOnce = 4;
+
+// Contiguous tokens by their addresses, which are valid up to a whole number of kKeysAtOnce.
+struct RowList {
+  const std::byte* const* addresses;
+  const std::byte* const* upcoming;  // as many, to be fetched; they need not exist
+  DType dtype;
+  int64_t count;
+  int64_t dim;  // a multiple of kMaxLanes
+};
+
 struct Kernels {
   const char* name;
 
@@ -87,6 +99,13 @@ struct Kernels {
   void (*dot_pairs)(const float* queries, const float* keys, int64_t num_pairs, Lines scores);
   // Packs each two lines of bfloat16 values into one. False if `dot_pairs` would lose a value.
   bool (*pair_up)(const float* lines, int64_t num_pairs, int64_t width, float* pairs);
+  // As the two dots, for kTileQueries lines of weights whose pitch is that of kChunkKeys.
+  void (*mix)(const float* weights, const float* values, int64_t num_keys, Lines out);
+  void (*mix_pairs)(const float* weights, const float* values, int64_t num_pairs, Lines out);
+
+  // The same products for any number of lines, with the tokens read in place.
+  void (*dot_rows)(Lines queries, int64_t num_lines, const RowList& keys, Lines scores);
+  void (*mix_rows)(Lines weights, int64_t num_lines, const RowList& values, Lines out);
 };
 
 // For the best usable target; null if there is none.

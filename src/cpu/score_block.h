@@ -15,11 +15,19 @@ inline constexpr int64_t kCacheLineBytes = 64;
 // Floats past the end of a line of scores that kernels may overwrite.
 inline constexpr int kRowSlack = 32;
 
+// An odd number of cache lines spreads the rows over a cache's sets.
+constexpr int64_t pitch_for(int64_t width) {
+  constexpr int64_t kLineFloats = kCacheLineBytes / sizeof(float);
+  return (ceil_div(width + kRowSlack, kLineFloats) | 1) * kLineFloats;
+}
+
 struct Lines {
   float* data;
   int64_t pitch;
 
   float* operator[](int64_t line) const { return data + line * pitch; }
+  [[nodiscard]] Lines from(int64_t line) const { return {data + line * pitch, pitch}; }
+  [[nodiscard]] Lines shifted(int64_t cols) const { return {data + cols, pitch}; }
 };
 
 // A rectangle in a matrix.

@@ -1,4 +1,4 @@
-// Sizes that cut softmax into tasks. They were chosen by timing on a Zen 5 core,
+// Sizes that cut softmax and attention into tasks. They were chosen by timing on a Zen 5 core,
 // which has 48 KB of L1, 1 MB of L2 and a share of 32 MB of L3.
 #pragma once
 
@@ -23,5 +23,14 @@ inline constexpr int64_t kMaxWaitingWeights = int64_t{1} << 22;
 // Where adjacent elements belong to different rows: how many go together, and their segments.
 inline constexpr int64_t kInterleavedRows = 128;
 inline constexpr int64_t kInterleavedSegment = 256;
+
+// Attention, where a line is one query of one head. A key head with no more lines than this reads
+// its keys in place.
+inline constexpr int64_t kMostLinesInPlace = 32;
+// A block turns each chunk of keys into panels once for all its lines.
+inline constexpr int64_t kFewestBlockLines = 96;
+inline constexpr int64_t kMostBlockLines = 768;
+// A key head that makes only one block is cut into parts of this many keys.
+inline constexpr int64_t kPartKeys = 1024;
 
 }  // namespace onchip::cpu::tuning

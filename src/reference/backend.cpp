@@ -44,6 +44,11 @@ class ReferenceBackend final : public HostBackend {
     reference::attention_probs(problem);
     return Status::ok();
   }
+
+  Status attention(const AttendProblem& problem) const override {
+    reference::attention(problem);
+    return Status::ok();
+  }
 };
 
 }  // namespace

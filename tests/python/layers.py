@@ -76,12 +76,14 @@ def dtype_name(array):
     return str(array.dtype).removeprefix("torch.")
 
 
-def assert_close(got, exact):
+def assert_close(got, exact, slack=1):
     """The contract: relative L2 error within the bound, or twice the cost of rounding `exact`."""
     assert tuple(got.shape) == exact.shape
     dtype = dtype_name(got)
     rounded = host(torch.from_numpy(np.array(exact)).to(getattr(torch, dtype)))
-    bound = max(TOLERANCES[dtype] * np.linalg.norm(exact), 2 * np.linalg.norm(rounded - exact))
+    bound = max(
+        slack * TOLERANCES[dtype] * np.linalg.norm(exact), 2 * np.linalg.norm(rounded - exact)
+    )
     error = np.linalg.norm(host(got) - exact)
     assert error <= bound, f"error {error} exceeds {bound}"
 

@@ -8,41 +8,14 @@ from hypothesis import strategies as st
 
 import onchip
 from layers import assert_close, assert_equal, dtype_name, host
+from scores import CAUSAL, DTYPES, MASKS, exact_softmax, random_mask
 
-DTYPES = st.sampled_from(["float16", "bfloat16", "float32"])
-CAUSAL = st.sampled_from([False, True, "top_left"])
-MASKS = st.sampled_from([None, "bool", "float16", "float32", "float64"])
 PAST_128_THEN_ALL = [(np.arange(300) >= 128) / 172, np.full(300, 1 / 300)]
 
 
 def wide(backend):
     """The widest type of queries and keys."""
     return "float32" if backend.device == "cpu" else "bfloat16"
-
-
-def exact_softmax(scores, dim=-1, mask=None, causal=False, window=None):
-    if mask is not None:
-        is_bool = dtype_name(mask) == "bool"
-        scores = scores + (np.where(host(mask), 0, -np.inf) if is_bool else host(mask))
-    if causal:
-        rows, cols = scores.shape[-2:]
-        age = np.arange(rows)[:, None] + (cols - rows) * (causal is True) - np.arange(cols)
-        scores = np.where((age >= 0) & (age < (window or np.inf)), scores, -np.inf)
-    weights = np.exp(scores - scores.max(dim, keepdims=True, initial=-1e300))
-    return weights / np.maximum(weights.sum(dim, keepdims=True), 1e-300)
-
-
-def random_mask(backend, kind, shape, seed):
-    if kind is None:
-        return None
-    if kind == "float64" and backend.device != "cpu":
-        kind = "bfloat16"
-    random = np.random.default_rng(seed)
-    shape = [size if random.random() < 0.7 else 1 for size in shape[random.integers(len(shape)) :]]
-    kept = random.random(shape) < 0.7
-    return backend.array(
-        kept if kind == "bool" else np.where(kept, random.normal(size=shape), -np.inf), kind
-    )
 
 
 @given(

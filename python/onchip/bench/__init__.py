@@ -11,9 +11,16 @@ from rich.console import Console
 
 import onchip
 from onchip import _core, _devices
-from onchip.bench import linear, probs, shapes, softmax, splitk, sram
+from onchip.bench import attention, linear, probs, shapes, softmax, splitk, sram
 
-_SUITES = {"linear": linear, "splitk": splitk, "softmax": softmax, "probs": probs, "sram": sram}
+_SUITES = {
+    "linear": linear,
+    "splitk": splitk,
+    "softmax": softmax,
+    "probs": probs,
+    "sram": sram,
+    "attention": attention,
+}
 
 
 def add_suites(parser: argparse.ArgumentParser) -> None:
@@ -34,7 +41,7 @@ def add_suites(parser: argparse.ArgumentParser) -> None:
 def run(console: Console, args: argparse.Namespace) -> None:
     suite = _SUITES[args.suite]
     _check_outputs(args)
-    needs_cpu = args.dtype == "float32" and suite is not softmax
+    needs_cpu = suite is attention or (args.dtype == "float32" and suite is not softmax)
     index = _devices.resolve(args.device or ("cpu" if needs_cpu else _devices.best()))
     device = _devices.name_of(index)
     hardware = _core.device_name(index)

@@ -50,9 +50,9 @@ def inputs(shape: tuple[int, ...], dtype: str, device: str) -> Array:
     return torch.randn(shape, generator=generator, device=device, dtype=getattr(torch, dtype))
 
 
-def check(name: str, got: Array, exact: Array) -> None:
+def check(name: str, got: Array, exact: Array, slack: int = 1) -> None:
     error = _samples.relative_error(got, exact)
-    if not error <= _samples.tolerance(got, exact):
+    if not error <= slack * _samples.tolerance(got, exact):
         raise RuntimeError(f"onchip is wrong on {name}: error {error:.1e}")
 
 

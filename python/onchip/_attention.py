@@ -1,0 +1,103 @@
+"""Whole attention, over dense, packed or paged sequences."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from onchip import _core, _devices, _outputs, _scores
+from onchip._arrays import Array, view
+
+_NAMES = {
+    "attention": ("q", "k", "v", "q_offsets", "k_offsets", "mask"),
+    "paged_attention": ("q", "k_pages", "v_pages", "page_table", "lengths", "mask"),
+}
+
+
+def attention(
+    q: Array,
+    k: Array,
+    v: Array,
+    *,
+    scale: float | None = None,
+    mask: Array | None = None,
+    causal: bool | str = False,
+    window: int | None = None,
+    softcap: float | None = None,
+    q_offsets: Array | None = None,
+    k_offsets: Array | None = None,
+    return_lse: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """attention_probs(q, k) @ v, as [batch, heads, queries, v's dim], in memory linear in the length.
+
+    With offsets, a batch of one holds sequences end to end: sequence i has the tokens from
+    offset i up to offset i + 1. `return_lse` also gives the natural log of each row's sum of
+    exponentials, as float32 [batch, heads, queries].
+    """
+    _scores.check_output("attention", out)
+    inputs = q, k, v, q_offsets, k_offsets, mask
+    return run("attention", inputs, scale, causal, window, softcap, return_lse, out)
+
+
+def paged_attention(
+    q: Array,
+    k_pages: Array,
+    v_pages: Array,
+    page_table: Array,
+    lengths: Array,
+    *,
+    scale: float | None = None,
+    mask: Array | None = None,
+    causal: bool | str = True,
+    window: int | None = None,
+    softcap: float | None = None,
+    return_lse: bool = False,
+    out: Array | None = None,
+) -> Any:
+    """`attention` against a cache of [pages, key heads, slots, dim], with any strides.
+
+    Sequence b has lengths[b] keys, of which key j is in slot j % slots of page
+    page_table[b, j // slots]. Its queries are its last tokens, so `causal` is the default.
+    """
+    _scores.check_output("paged_attention", out)
+    inputs = q, k_pages, v_pages, page_table, lengths, mask
+    return run("paged_attention", inputs, scale, causal, window, softcap, return_lse, out)
+
+
+def run(
+    op: str,
+    inputs: tuple[Array, ...],
+    scale: float | None,
+    causal: bool | str,
+    window: int | None,
+    softcap: float | None,
+    return_lse: bool,
+    out: Array | None,
+    exact: bool = False,
+) -> Any:
+    """`exact` selects the reference."""
+    paged = op == "paged_attention"
+    q, _, v, *_ = inputs
+    tokens = [
+        _scores.tokens_view(op, *named) for named in zip(_NAMES[op][:3], inputs, strict=False)
+    ]
+    others = [
+        None if array is None else view(op, name, array)
+        for name, array in zip(_NAMES[op][3:], inputs[3:], strict=True)
+    ]
+    options = _scores.options_of(op, _scores.scale_for(q, scale), causal, window, softcap, True)
+
+    def new(shape: tuple[int, ...], float32: bool) -> Array:
+        return np.empty(shape, np.float64) if exact else _outputs.new_like(q, shape, float32)
+
+    rows = tuple(q.shape[:3])
+    result = new((*rows, v.shape[3]), False) if out is None else out
+    lse = new(rows, True) if return_lse else None
+    outputs = view(op, "out", result), None if lse is None else view(op, "lse", lse)
+    gradient = _outputs.wants_gradient(op, out, *inputs)
+    stream = _devices.current_stream(tokens[0][2])
+    _core.attention(paged, (*tokens, *others, *outputs), options, stream)
+    result = _outputs.finish(result, out, gradient, *inputs)
+    return result if lse is None else (result, _outputs.finish(lse, None, gradient, *inputs))

@@ -1,0 +1,109 @@
+// A few queries against keys or values where they lie. A lane is an element of a token.
+namespace onchip::cpu::HWY_NAMESPACE {
+
+inline constexpr int kRowsLines = HWY_ARCH_X86 && !kIsAvx512 ? 2 : 4;  // as the registers allow
+inline constexpr int kRowsVectors = 4;
+
+// Calls visit(count, first), with a count that is a constant, for pieces that cover `size`.
+template <int kMost, class Visit>
+HWY_INLINE void in_pieces(int64_t size, Visit visit, int64_t first = 0) {
+  for (; first + kMost <= size; first += kMost) visit(std::integral_constant<int, kMost>{}, first);
+  if constexpr (kMost > 1) in_pieces<kMost / 2>(size, visit, first);
+}
+
+// Memory would idle between two lists, so each fetches the next.
+HWY_INLINE hn::Vec<Floats> load_row(const RowList& rows, DType dtype, int64_t key, int64_t i) {
+  __builtin_prefetch(
+      std::bit_cast<const void*>(std::bit_cast<uintptr_t>(rows.upcoming[key]) + i * size_of(dtype)),
+      0, 2);
+  return load_floats(rows.addresses[key], dtype, i);
+}
+
+template <class Tag>
+HWY_INLINE auto add_quarters(Tag tag, hn::Vec<Tag> values) {
+  if constexpr (hn::MaxLanes(Tag{}) == 4) {
+    return values;
+  } else {
+    const hn::Half<Tag> half;
+    return add_quarters(half, Add(LowerHalf(half, values), UpperHalf(half, values)));
+  }
+}
+
+// The sums of four vectors' lanes.
+HWY_INLINE auto add_lanes(const hn::Vec<Floats> (&v)[kKeysAtOnce]) {
+  const auto zip = [](hn::Vec<Floats> a, hn::Vec<Floats> b) HWY_ATTR {
+    return Add(InterleaveLower(Floats{}, a, b), InterleaveUpper(Floats{}, a, b));
+  };
+  return add_quarters(Floats{}, zip(zip(v[0], v[2]), zip(v[1], v[3])));
+}
+
+template <int kLines>
+HWY_INLINE void dot_lines(Lines queries, const RowList& keys, DType dtype, Lines scores) {
+  for (int64_t key = 0; key < keys.count; key += kKeysAtOnce) {
+    hn::Vec<Floats> sums[kLines][kKeysAtOnce];
+    for (auto& line : sums) std::fill_n(line, kKeysAtOnce, Zero(Floats{}));
+    for (int64_t i = 0; i < keys.dim; i += kLanes) {
+      HWY_UNROLL(4)
+      for (int j = 0; j < kKeysAtOnce; ++j) {
+        const auto values = load_row(keys, dtype, key + j, i);
+        HWY_UNROLL(4)
+        for (int line = 0; line < kLines; ++line) {
+          sums[line][j] = MulAdd(values, LoadU(Floats{}, queries[line] + i), sums[line][j]);
+        }
+      }
+    }
+    HWY_UNROLL(4)
+    for (int line = 0; line < kLines; ++line) {
+      StoreU(add_lanes(sums[line]), hn::Full128<float>{}, scores[line] + key);
+    }
+  }
+}
+
+template <int kLines, int kVectors>
+HWY_INLINE void mix_lines(Lines weights, const RowList& values, DType dtype, int64_t first,
+                          Lines out) {
+  hn::Vec<Floats> sums[kLines][kVectors];
+  for (auto& line : sums) std::fill_n(line, kVectors, Zero(Floats{}));
+  for (int64_t key = 0; key < values.count; ++key) {
+    HWY_UNROLL(4)
+    for (int j = 0; j < kVectors; ++j) {
+      const auto loaded = load_row(values, dtype, key, first + j * kLanes);
+      HWY_UNROLL(4)
+      for (int line = 0; line < kLines; ++line) {
+        sums[line][j] = MulAdd(loaded, Set(Floats{}, weights[line][key]), sums[line][j]);
+      }
+    }
+  }
+  HWY_UNROLL(16)
+  for (int i = 0; i < kLines * kVectors; ++i) {
+    StoreU(sums[i / kVectors][i % kVectors], Floats{},
+           out[i / kVectors] + first + i % kVectors * kLanes);
+  }
+}
+
+inline void dot_rows(Lines queries, int64_t num_lines, const RowList& keys, Lines scores) {
+  with_constant(
+      keys.dtype, [&](DType dtype) HWY_ATTR __attribute__((always_inline)) {
+        in_pieces<kRowsLines>(
+            num_lines, [&](auto count, int64_t line) HWY_ATTR __attribute__((always_inline)) {
+              dot_lines<count>(queries.from(line), keys, dtype, scores.from(line));
+            });
+      });
+}
+
+inline void mix_rows(Lines weights, int64_t num_lines, const RowList& values, Lines out) {
+  with_constant(
+      values.dtype, [&](DType dtype) HWY_ATTR __attribute__((always_inline)) {
+        in_pieces<kRowsLines>(
+            num_lines, [&](auto count, int64_t line) HWY_ATTR __attribute__((always_inline)) {
+              in_pieces<kRowsVectors>(
+                  values.dim / kLanes, [&](auto width, int64_t vector) HWY_ATTR
+                  __attribute__((always_inline)) {
+                    mix_lines<decltype(count)::value, width>(weights.from(line), values, dtype,
+                                                             vector * kLanes, out.from(line));
+                  });
+            });
+      });
+}
+
+}  // namespace onchip::cpu::HWY_NAMESPACE
