@@ -59,7 +59,7 @@ void BlockWorker::attend(const AttentionBlock& block, WeightedSums& sums) {
 void BlockWorker::attend_in_place(KeyRange chunk, WeightedSums& sums) {
   const KeyHead& head = block_->head;
   const int64_t num_lines = block_->lines.size();
-  const KeyRange next{chunk.end, std::min(chunk.end + kChunkKeys, head.sequence.num_keys)};
+  const KeyRange next{chunk.end, std::min(chunk.end + kChunkKeys, keys_seen({0, num_lines}).end)};
   for (int64_t first = 0; first < num_lines; first += kStripLines) {
     const Strip strip{{first, std::min(first + kStripLines, num_lines)}, chunk};
     values_.locate(head, chunk, upcoming_);
