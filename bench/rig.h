@@ -17,7 +17,10 @@ class Layer {
         num_copies_(std::clamp<int64_t>(kPoolBytes / stride_, 2, kMaxCopies)),
         pool_(testing::gpu_bytes(num_copies_ * stride_)),
         x_(testing::gpu_bytes(2 * round_up(most_tokens, kRandomTokens) * weight.k)),
-        y_(testing::gpu_bytes(2 * most_tokens * weight.n)) {
+        y_(testing::gpu_bytes(2 * most_tokens * weight.n)),
+        scratch_(testing::gpu_bytes(
+            most_tokens * cuda::layout_of(first_.packed.spec, first_.packed.packing).num_units *
+            cuda::kUnitRowBytes)) {
     for (int64_t copy = 0; copy < num_copies_; ++copy) {
       PackedWeight target = weight_at(copy);
       require(ops::copy_weight(first_.packed, target, nullptr));
@@ -56,7 +59,8 @@ class Layer {
   }
 
   [[nodiscard]] LinearProblem problem(int64_t m, const PackedWeight& w, Stream stream) const {
-    return {matrix(x_, m, w.spec.k), w, {}, matrix(y_, m, w.spec.n), {}, stream};
+    return {matrix(x_, m, w.spec.k),       w,     {}, matrix(y_, m, w.spec.n),
+            {.scratch = {scratch_.get()}}, stream};
   }
 
   [[nodiscard]] PackedWeight weight_at(int64_t copy) const {
@@ -71,6 +75,7 @@ class Layer {
   std::shared_ptr<void> pool_;
   std::shared_ptr<void> x_;
   std::shared_ptr<void> y_;
+  std::shared_ptr<void> scratch_;
 };
 
 }  // namespace onchip::bench

@@ -58,6 +58,7 @@ if(ONCHIP_WITH_CUDA)
     cuda/gemm/gemm.cpp
     cuda/gemm/kernels_bfloat16.cu
     cuda/gemm/kernels_float16.cu
+    cuda/gemm/reorder.cu
     cuda/linear/kernels_bfloat16.cu
     cuda/linear/kernels_float16.cu
     cuda/linear/linear.cpp

@@ -84,7 +84,9 @@ typedef struct onchip_linear_options {
   int32_t split_k;         /* the number of parts of K; 0 lets the planner choose */
   int32_t batch_invariant; /* a row's bits depend neither on the other rows nor on their number */
   int32_t no_overlap;      /* turns programmatic dependent launch off */
-  int32_t reserved[5];
+  int32_t reserved;
+  void* scratch; /* optional, and aligned to 16; see onchip_linear_scratch */
+  int64_t scratch_bytes;
 } onchip_linear_options;
 
 typedef enum onchip_causal {
@@ -169,7 +171,15 @@ ONCHIP_API onchip_status onchip_linear(const onchip_tensor* x, const onchip_weig
                                        const onchip_tensor* bias, const onchip_tensor* out,
                                        const onchip_linear_options* options, onchip_stream stream);
 
-/* The same in fp64, slowly: the tensors are on the CPU and `out` is float64. */
+/* The scratch memory on x's device with which that call is fastest. It is 0 except on a GPU, for
+ * more than 16 tokens with an act-order weight or unaligned x. Calls that may overlap need one
+ * each. */
+ONCHIP_API onchip_status onchip_linear_scratch(const onchip_tensor* x, const onchip_weight* w,
+                                               const onchip_tensor* out,
+                                               const onchip_linear_options* options,
+                                               int64_t* num_bytes);
+
+/* onchip_linear in fp64, slowly: the tensors are on the CPU and `out` is float64. */
 ONCHIP_API onchip_status onchip_reference_linear(const onchip_tensor* x, const onchip_plain* w,
                                                  const onchip_tensor* bias,
                                                  const onchip_tensor* out);

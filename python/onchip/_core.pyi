@@ -39,8 +39,10 @@ def linear(
     batch_invariant: bool,
     overlap: bool,
     stream: int,
+    scratch: int,
+    scratch_bytes: int,
     /,
-) -> None: ...
+) -> int: ...
 def reference_linear(x: View, w: Plain, bias: View | None, out: View, /) -> None: ...
 def softmax(
     x: View, dim: int, mask: View | None, out: View, options: ScoreOptions, stream: int, /

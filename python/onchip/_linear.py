@@ -50,7 +50,7 @@ def run_linear(
         _check_output(out, out_dtype)
     gradient = _outputs.wants_gradient(_OP, out, x, bias)
 
-    _core.linear(
+    arguments = (
         x_view,
         w._packed,
         bias_view,
@@ -60,6 +60,9 @@ def run_linear(
         overlap,
         _devices.current_stream(w._device),
     )
+    if scratch_bytes := _core.linear(*arguments, 0, 0):
+        _scratch, address = _devices.allocate(w._device, scratch_bytes)
+        _core.linear(*arguments, address, scratch_bytes)
     return _outputs.finish(result, out, gradient, x, bias)
 
 

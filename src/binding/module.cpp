@@ -150,11 +150,26 @@ void bind_packed(nb::module_& module) {
       });
 }
 
-void linear(nb::handle x, const onchip_weight& w, nb::handle bias, nb::handle out, int32_t split_k,
-            bool batch_invariant, bool overlap, uintptr_t stream) {
-  const onchip_linear_options options{split_k, batch_invariant ? 1 : 0, overlap ? 0 : 1, {}};
-  call(onchip_linear, View(x).get(), &w, View(bias).get(), View(out).get(), &options,
-       address_of(stream));
+// If the call would gain from scratch memory and has none, it only returns how much.
+int64_t linear(nb::handle x, const onchip_weight& w, nb::handle bias, nb::handle out,
+               int32_t split_k, bool batch_invariant, bool overlap, uintptr_t stream,
+               uintptr_t scratch, int64_t scratch_bytes) {
+  const onchip_linear_options options{split_k, batch_invariant ? 1 : 0, overlap ? 0 : 1,
+                                      0,       address_of(scratch),     scratch_bytes};
+  const View x_view(x);
+  const View bias_view(bias);
+  const View out_view(out);
+  int64_t wanted = 0;
+  call([&] {
+    if (scratch_bytes == 0) {
+      const onchip_status status =
+          onchip_linear_scratch(x_view.get(), &w, out_view.get(), &options, &wanted);
+      if (status != ONCHIP_OK || wanted > 0) return status;
+    }
+    return onchip_linear(x_view.get(), &w, bias_view.get(), out_view.get(), &options,
+                         address_of(stream));
+  });
+  return wanted;
 }
 
 void reference_linear(nb::handle x, const Plain& w, nb::handle bias, nb::handle out) {
@@ -243,7 +258,7 @@ NB_MODULE(_core, module) {
   module.def("device_name", device_name);
   module.def("paper_softmax", paper_softmax);
   module.def("linear", linear, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
-             nb::arg(), nb::arg(), nb::arg());
+             nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
   module.def("softmax", softmax, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
              nb::arg());
   module.def("attention_probs", attention_probs, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),

@@ -5,8 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "core/attention.h"
-#include "core/packed_weight.h"
+#include "core/backend.h"
 #include "core/tensor.h"
 #include "onchip/onchip.h"
 
@@ -38,6 +37,14 @@ inline Tensor from_c(const onchip_tensor& view) {
   std::copy_n(view.shape, rank, tensor.shape.sizes.begin());
   std::copy_n(view.strides, rank, tensor.strides.begin());
   return tensor;
+}
+
+inline LinearOptions from_c(const onchip_linear_options* options) {
+  if (options == nullptr) return {};
+  return {options->split_k,
+          options->batch_invariant != 0,
+          options->no_overlap == 0,
+          {options->scratch, options->scratch_bytes}};
 }
 
 inline ScoreOptions from_c(const onchip_score_options& options) {

@@ -182,12 +182,17 @@ onchip_status onchip_linear(const onchip_tensor* x, const onchip_weight* w,
                             const onchip_tensor* bias, const onchip_tensor* out,
                             const onchip_linear_options* options, onchip_stream stream) {
   return guarded("linear", {{"x", x}, {"w", w}, {"out", out}}, [&] {
-    const onchip_linear_options given = options != nullptr ? *options : onchip_linear_options{};
     return ops::linear(from_c(*x), from_c(*w), c_api::OptionalTensor(bias).get(), from_c(*out),
-                       {.split_k = given.split_k,
-                        .batch_invariant = given.batch_invariant != 0,
-                        .overlap = given.no_overlap == 0},
-                       stream);
+                       from_c(options), stream);
+  });
+}
+
+onchip_status onchip_linear_scratch(const onchip_tensor* x, const onchip_weight* w,
+                                    const onchip_tensor* out, const onchip_linear_options* options,
+                                    int64_t* num_bytes) {
+  return guarded("linear", {{"x", x}, {"w", w}, {"out", out}, {"num_bytes", num_bytes}}, [&] {
+    return ops::linear_scratch_bytes(from_c(*x), from_c(*w), from_c(*out), from_c(options),
+                                     *num_bytes);
   });
 }
 

@@ -16,6 +16,7 @@ struct LinearOptions {
   int split_k = 0;  // 0 leaves it to the planner
   bool batch_invariant = false;
   bool overlap = true;  // may start while the kernel ahead of it runs
+  Scratch scratch{};
 };
 
 // y = x * w^T + bias, with y not empty.
@@ -46,6 +47,11 @@ class Backend {
   virtual Status fence(Device device, Stream stream) const = 0;
 
   virtual Status linear(const LinearProblem& problem) const = 0;
+  // With less, the call is slower.
+  virtual Status linear_scratch_bytes(const LinearProblem& /*problem*/, int64_t& num_bytes) const {
+    num_bytes = 0;
+    return Status::ok();
+  }
 
   virtual Status softmax(const SoftmaxProblem& problem) const = 0;
   virtual Status attention_probs(const AttentionProblem& problem) const = 0;

@@ -187,4 +187,18 @@ Status check_apart(const Argument& output, const Argument& input) {
   return invalid_value(output, " overlaps ", input.name, " in memory; pass a separate array");
 }
 
+Status check_scratch(Scratch scratch, int64_t needed, std::span<const Argument> others) {
+  constexpr int kAlignment = 16;
+  if (needed == 0) return Status::ok();
+  const Tensor bytes{scratch.data, DType::kBool, others.front().tensor.device, {needed}, {1}};
+  const Argument argument{others.front().op, "scratch", bytes};
+  const auto address = reinterpret_cast<uintptr_t>(scratch.data);
+  if (address == 0 || address % kAlignment != 0 || scratch.num_bytes < needed) {
+    return invalid_value(argument, " has ", scratch.num_bytes, " bytes at ", scratch.data,
+                         "; pass ", needed, " on ", bytes.device, ", aligned to ", kAlignment);
+  }
+  for (const Argument& other : others) ONCHIP_TRY(check_apart(argument, other));
+  return Status::ok();
+}
+
 }  // namespace onchip

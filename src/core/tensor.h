@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <ostream>
+#include <span>
 
 #include "core/device.h"
 #include "core/dtype.h"
@@ -91,5 +92,14 @@ Status check_shape(const Argument& argument, const Shape& expected, const char* 
 Status check_writable(const Argument& output);
 // They lie one after the other, or side by side in one buffer.
 Status check_apart(const Argument& output, const Argument& input);
+
+// The caller's memory, for a call to overwrite.
+struct Scratch {
+  void* data = nullptr;
+  int64_t num_bytes = 0;
+};
+
+// It is aligned, and its first `needed` bytes exist and lie apart from `others`.
+Status check_scratch(Scratch scratch, int64_t needed, std::span<const Argument> others);
 
 }  // namespace onchip

@@ -94,6 +94,13 @@ class CudaBackend final : public Backend {
                   [&](const Gpu& gpu) { return cuda::linear(problem, gpu.info); });
   }
 
+  Status linear_scratch_bytes(const LinearProblem& problem, int64_t& num_bytes) const override {
+    const Gpu* gpu = nullptr;
+    ONCHIP_TRY(find_gpu(problem.w.device.index, gpu));
+    num_bytes = cuda::linear_scratch_bytes(problem, gpu->info);
+    return Status::ok();
+  }
+
   Status softmax(const SoftmaxProblem& problem) const override {
     return on_gpu(problem.x.device,
                   [&](const Gpu& gpu) { return cuda::softmax(problem, gpu.info); });

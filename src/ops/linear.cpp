@@ -94,23 +94,45 @@ Status for_each_matrix(const Operands& tensors, const Run& run) {
   return for_each_index(tensors, num_dims, folded, x, y, run);
 }
 
+Status check_call(const Operands& tensors, const PackedWeight& w, const LinearOptions& options,
+                  const Backend*& backend) {
+  const DType dtype = tensors.x.dtype;
+  ONCHIP_TRY(check_weight(kOp, "w", w));
+  ONCHIP_TRY(find_backend(w.device, backend));
+  ONCHIP_TRY(dtype == DType::kFloat32
+                 ? check_operands(tensors, w.spec, w.device, {dtype})
+                 : check_operands(tensors, w.spec, w.device, {dtype, DType::kFloat32}));
+  if (options.split_k >= 0) return Status::ok();
+  return invalid_value(kOp, ": split_k is ", options.split_k, "; pass a positive number of parts");
+}
+
 }  // namespace
 
 Status linear(const Tensor& x, const PackedWeight& w, const Tensor* bias, const Tensor& out,
               const LinearOptions& options, Stream stream) {
   const Backend* backend = nullptr;
   const Operands tensors{x, bias, out};
-  ONCHIP_TRY(check_weight(kOp, "w", w));
-  ONCHIP_TRY(find_backend(w.device, backend));
-  ONCHIP_TRY(x.dtype == DType::kFloat32
-                 ? check_operands(tensors, w.spec, w.device, {x.dtype})
-                 : check_operands(tensors, w.spec, w.device, {x.dtype, DType::kFloat32}));
-  if (options.split_k < 0) {
-    return invalid_value(kOp, ": split_k is ", options.split_k,
-                         "; pass a positive number of parts");
-  }
+  ONCHIP_TRY(check_call(tensors, w, options, backend));
+  const std::array<Argument, 3> others{
+      {{kOp, "x", x}, {kOp, "out", out}, {kOp, "bias", bias == nullptr ? x : *bias}}};
+  ONCHIP_TRY(
+      check_scratch(options.scratch, std::max<int64_t>(options.scratch.num_bytes, 0), others));
   return for_each_matrix(tensors, [&](const Matrix& x_rows, const Matrix& y_rows) {
     return backend->linear({x_rows, w, row_of(bias), y_rows, options, stream});
+  });
+}
+
+Status linear_scratch_bytes(const Tensor& x, const PackedWeight& w, const Tensor& out,
+                            const LinearOptions& options, int64_t& num_bytes) {
+  const Backend* backend = nullptr;
+  const Operands tensors{x, nullptr, out};
+  ONCHIP_TRY(check_call(tensors, w, options, backend));
+  num_bytes = 0;
+  return for_each_matrix(tensors, [&](const Matrix& x_rows, const Matrix& y_rows) {
+    int64_t needed = 0;
+    ONCHIP_TRY(backend->linear_scratch_bytes({x_rows, w, {}, y_rows, options, nullptr}, needed));
+    num_bytes = std::max(num_bytes, needed);
+    return Status::ok();
   });
 }
 

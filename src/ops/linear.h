@@ -9,7 +9,11 @@ namespace onchip::ops {
 Status linear(const Tensor& x, const PackedWeight& w, const Tensor* bias, const Tensor& out,
               const LinearOptions& options, Stream stream);
 
-// The same with the fp64 reference: all tensors on the CPU, `out` in float64.
+// The scratch memory with which that call is fastest.
+Status linear_scratch_bytes(const Tensor& x, const PackedWeight& w, const Tensor& out,
+                            const LinearOptions& options, int64_t& num_bytes);
+
+// The product by the fp64 reference: all tensors on the CPU, `out` in float64.
 Status reference_linear(const Tensor& x, const PlainWeight& w, const Tensor* bias,
                         const Tensor& out);
 

@@ -1,5 +1,7 @@
 #include "ops/scores.h"
 
+#include <vector>
+
 #include "ops/backends.h"
 #include "ops/score_checks.h"
 #include "reference/scores.h"
@@ -37,26 +39,13 @@ Tensor along(Tensor tensor, int dim) {
   return tensor.shape.rank == 1 ? with_one_row(tensor) : tensor;
 }
 
-Status check_scratch(Scratch scratch, const AttentionProblem& problem) {
-  constexpr int kAlignment = 16;
-  const Device device = problem.q.device;
+Status check_stats_scratch(Scratch scratch, const AttentionProblem& problem) {
   int64_t needed = 0;
   ONCHIP_TRY(key_scores_scratch_bytes(problem.q, needed));
-  if (needed == 0) return Status::ok();
-  const auto address = reinterpret_cast<uintptr_t>(scratch.data);
-  if (address == 0 || address % kAlignment != 0 || scratch.num_bytes < needed) {
-    return invalid_value(kKeyScores, ": scratch has ", scratch.num_bytes, " bytes at ",
-                         scratch.data, "; pass ", needed, " on ", device, ", aligned to ",
-                         kAlignment);
-  }
-  const Tensor bytes{scratch.data, DType::kBool, device, {needed}, {1}};
-  const auto apart_from = [&](const char* name, const Tensor& other) {
-    return check_apart({kKeyScores, "scratch", bytes}, {kKeyScores, name, other});
-  };
-  ONCHIP_TRY(apart_from("q", problem.q));
-  ONCHIP_TRY(apart_from("k", problem.k));
-  if (problem.mask) ONCHIP_TRY(apart_from("mask", *problem.mask));
-  return apart_from("out", problem.out);
+  std::vector<Argument> others = {
+      {kKeyScores, "q", problem.q}, {kKeyScores, "k", problem.k}, {kKeyScores, "out", problem.out}};
+  if (problem.mask) others.push_back({kKeyScores, "mask", *problem.mask});
+  return check_scratch(scratch, needed, others);
 }
 
 }  // namespace
@@ -123,7 +112,7 @@ Status attention_probs(const Tensor& q, const Tensor& k, const Tensor* mask, con
   const Backend* backend = nullptr;
   ONCHIP_TRY(find_backend(q.device, backend));
   if (out.shape.empty()) return Status::ok();
-  if (reduces) ONCHIP_TRY(check_scratch(scratch, problem));
+  if (reduces) ONCHIP_TRY(check_stats_scratch(scratch, problem));
   if (!selects_reference(out)) return backend->attention_probs(problem);
   reference::attention_probs(problem);
   return Status::ok();

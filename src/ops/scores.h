@@ -9,11 +9,6 @@ namespace onchip::ops {
 Status softmax(const Tensor& x, int dim, const Tensor* mask, const Tensor& out,
                const ScoreOptions& options, Stream stream);
 
-struct Scratch {
-  void* data = nullptr;
-  int64_t num_bytes = 0;
-};
-
 Status key_scores_scratch_bytes(const Tensor& q, int64_t& num_bytes);
 
 // Like softmax. With `reduce`, `out` is [batch, heads, keys] and `scratch` is needed.

@@ -90,7 +90,10 @@ def test_shared_memory_is_not_reused_early(gpu, k, n, act_order):
     for _ in range(3):
         rows = [onchip.linear(x, w, out_dtype="float32") for x in identity.split(16)]
         assert torch.equal(torch.cat(rows), w.dequantize().T)
-        assert torch.equal(onchip.linear(identity, w, out_dtype="float32"), w.dequantize().T)
+        # The invariant call puts two blocks of the small-batch kernel on each SM.
+        for invariant in (False, True):
+            whole = onchip.linear(identity, w, out_dtype="float32", batch_invariant=invariant)
+            assert torch.equal(whole, w.dequantize().T)
 
 
 @pytest.mark.parametrize("split_k", [None, 1, 2])

@@ -83,7 +83,7 @@ def test_early_loads_never_see_the_weights_before_a_copy(gpu, captured):
     assert torch.equal(results, expected)
 
 
-@pytest.mark.parametrize("m", [1, 16])
+@pytest.mark.parametrize("m", [1, 16, 70])
 @pytest.mark.parametrize("act_order", [False, True])
 def test_overlapping_calls_wait_for_their_input(gpu, m, act_order):
     shapes = [(1024, 8192), (8192, 8192), (8192, 1024), (1024, 1024)]

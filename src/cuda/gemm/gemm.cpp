@@ -1,13 +1,15 @@
 #include "cuda/gemm/gemm.h"
 
 #include "cuda/gemm/params.h"
+#include "cuda/gemm/reorder.h"
 #include "cuda/runtime/launch.h"
 #include "cuda/runtime/tensor_map.h"
 
 namespace onchip::cuda {
 
 Status launch_plan(const LinearProblem& problem, const GemmPlan& plan, const DeviceInfo& device) {
-  const Matrix& x = problem.x;
+  Matrix x = problem.x;
+  if (plan.ordered_row_bytes != 0) ONCHIP_TRY(reorder_x(problem, plan, device, x));
   const PackedWeight& w = problem.w;
   const auto num_rows = static_cast<int>(ceil_div(x.rows, plan.tokens));
   GemmParams params{.plan = plan,

@@ -6,7 +6,8 @@
 
 namespace onchip::cuda {
 
-// Runs any plan for shape_of(problem), on the current device.
+// Runs any plan for shape_of(problem), on the current device, given the scratch memory that it
+// needs.
 Status launch_plan(const LinearProblem& problem, const GemmPlan& plan, const DeviceInfo& device);
 
 }  // namespace onchip::cuda

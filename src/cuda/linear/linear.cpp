@@ -124,6 +124,10 @@ std::optional<GemmPlan> find_gemm_plan(const LinearProblem& problem, const Devic
                      [&] { return plan_gemm_if_faster(shape, split_k, device); });
 }
 
+int64_t scratch_bytes_of(const GemmPlan& plan, const LinearProblem& problem) {
+  return std::min(problem.x.rows, kMaxTokenBlocks * plan.tokens) * plan.ordered_row_bytes;
+}
+
 template <class Plan>
 Status launch_in_parts(const LinearProblem& problem, const Plan& plan, const DeviceInfo& device) {
   const int64_t most_tokens = kMaxTokenBlocks * plan.tokens;
@@ -163,9 +167,16 @@ Status launch_plan(const LinearProblem& problem, const LinearPlan& plan, const D
   return launch(config, &params);
 }
 
+int64_t linear_scratch_bytes(const LinearProblem& problem, const DeviceInfo& device) {
+  const std::optional<GemmPlan> plan = find_gemm_plan(problem, device);
+  return plan ? scratch_bytes_of(*plan, problem) : 0;
+}
+
 Status linear(const LinearProblem& problem, const DeviceInfo& device) {
-  if (const std::optional<GemmPlan> plan = find_gemm_plan(problem, device)) {
-    return launch_in_parts(problem, *plan, device);
+  const std::optional<GemmPlan> gemm = find_gemm_plan(problem, device);
+  const int64_t given_bytes = std::max<int64_t>(problem.options.scratch.num_bytes, 0);
+  if (gemm && scratch_bytes_of(*gemm, problem) <= given_bytes) {
+    return launch_in_parts(problem, *gemm, device);
   }
   LinearPlan plan;
   ONCHIP_TRY(plan_for(problem, device, plan));

@@ -3,37 +3,11 @@
 // stored to its slot. The block's whole slice of x then stays for the length of the kernel.
 #pragma once
 
+#include "cuda/device/piece.cuh"
 #include "cuda/linear/block.cuh"
 #include "cuda/ptx/cache.cuh"
 
 namespace onchip::cuda {
-
-// Adjacent inputs that a thread reads at once: 8 where x is aligned and mapped, else 1.
-template <int kWidth>
-struct Piece {
-  struct alignas(2 * kWidth) Values {
-    uint16_t at[kWidth];
-  };
-  struct alignas(kWidth == 1 ? 4 : 16) Slots {
-    int32_t at[kWidth];
-  };
-
-  const uint16_t* first;  // in the block's first token
-  Slots slots;
-
-  Piece() = default;
-
-  __device__ Piece(const LinearParams& p, const Block& block, int index)
-      : first(p.x.data + block.tokens.begin * p.x.row_stride +
-              index * (kWidth == 1 ? p.x.col_stride : kWidth)),
-        slots(kWidth == 1 && p.w.slot_of_input == nullptr
-                  ? Slots{index}
-                  : reinterpret_cast<const Slots*>(p.w.slot_of_input)[index]) {}
-
-  __device__ Values read(int64_t token_offset) const {
-    return *reinterpret_cast<const Values*>(first + token_offset);
-  }
-};
 
 // Each block reads all of x and keeps its own slots: cheapest for a few tokens.
 template <int kWidth>
@@ -47,7 +21,7 @@ __device__ void scatter_rows(const LinearParams& p, const Block& block) {
   for (int index = threadIdx.x; index < num_pieces; index += kBatch * num_threads) {
     Piece<kWidth> pieces[kBatch];
     for (int i = 0; i < kBatch; ++i) {
-      pieces[i] = {p, block, min(index + i * num_threads, num_pieces - 1)};
+      pieces[i] = {p.x, p.w, block.tokens.begin, min(index + i * num_threads, num_pieces - 1)};
     }
     ptx::wait_for_preceding_kernel();
 #pragma unroll 1
@@ -88,7 +62,7 @@ __device__ void scatter_columns(const LinearParams& p, const Block& block) {
 #pragma unroll 1
   for (int task = threadIdx.x; task < count * kTokenTiles; task += num_consumer_threads(p)) {
     const int tile = kTokenTiles > 1 && task >= count ? 1 : 0;
-    const Piece<kWidth> piece(p, block, first + task - tile * count);
+    const Piece<kWidth> piece(p.x, p.w, block.tokens.begin, first + task - tile * count);
     ptx::wait_for_preceding_kernel();
     typename Piece<kWidth>::Values values[kTileTokens];
     for (int i = 0; i < kTileTokens; ++i) {
@@ -133,7 +107,7 @@ __device__ void scatter_x(const LinearParams& p, const Block& block) {
   }
   sync_writers();  // the zeros are down before any input lands
 
-  const bool wide = p.x.in_eights && p.w.slot_of_input != nullptr;
+  const bool wide = has_wide_pieces(p.x, p.w);
   if (columns) {
     wide ? scatter_columns<8, kTokenTiles>(p, block) : scatter_columns<1, kTokenTiles>(p, block);
   } else if constexpr (kTokenTiles == 1) {

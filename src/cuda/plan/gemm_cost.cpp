@@ -26,6 +26,13 @@ double finish_us(const GemmPlan& plan) {
          cost::kAddLatency * ceil_div(plan.rank_fragments, plan.groups * kGroupWarps);
 }
 
+// Its own start, and a read and a write of x.
+double reorder_us(const GemmPlan& plan, const LinearShape& shape, const DeviceInfo& device) {
+  if (plan.ordered_row_bytes == 0) return 0;
+  return cost::kReorderStart +
+         2.0 * static_cast<double>(shape.m * plan.ordered_row_bytes) / device.bytes_per_us;
+}
+
 }  // namespace
 
 double estimate_us(const GemmPlan& plan, const LinearShape& shape, const DeviceInfo& device) {
@@ -37,8 +44,8 @@ double estimate_us(const GemmPlan& plan, const LinearShape& shape, const DeviceI
       ceil_div(plan.num_units, plan.cluster_size) * unit_us(plan, shape, num_blocks);
   // Only blocks that split k end after each patch.
   const double restarts_us = plan.cluster_size == 1 ? 0 : (num_rounds - 1) * cost::kRestart;
-  return cost::kStart + cost::kStartByte * plan.stage_bytes + restarts_us +
-         num_rounds * finish_us(plan) +
+  return reorder_us(plan, shape, device) + cost::kStart + cost::kStartByte * plan.stage_bytes +
+         restarts_us + num_rounds * finish_us(plan) +
          overlapped(cost::kMemory * read_us(shape, device), num_rounds * loop_us);
 }
 

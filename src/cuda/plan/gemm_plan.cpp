@@ -16,6 +16,7 @@ GemmPlan complete(const GemmChoice& choice, const LinearShape& shape, const Devi
   plan.num_tiles = shape.num_tiles;
   plan.num_units = shape.num_units;
   plan.num_columns = ceil_div(shape.num_tiles, plan.block_tiles);
+  plan.ordered_row_bytes = shape.streamable ? 0 : shape.num_units * kUnitRowBytes;
   plan.stage_bytes =
       round_up(choice.tile.x_bytes() + plan.block_tiles * shape.record_bytes, kSwizzleBytes);
   // All of it, so that no SM gets two blocks while another has none.
@@ -30,7 +31,9 @@ GemmPlan complete(const GemmChoice& choice, const LinearShape& shape, const Devi
 std::vector<GemmPlan> candidate_gemm_plans(const LinearShape& shape, int num_parts,
                                            const DeviceInfo& device) {
   std::vector<GemmPlan> plans;
-  for (int size = 1; size <= kPortableClusterSize && shape.streamable; ++size) {
+  // To be reordered, a token must fit in shared memory.
+  const bool fits = shape.k > 0 && shape.num_units * kUnitRowBytes <= device.block_shared_bytes;
+  for (int size = 1; size <= kPortableClusterSize && (shape.streamable || fits); ++size) {
     const bool allowed = num_parts == 0 ? size <= shape.num_units : size == num_parts;
     if (!allowed || device.max_clusters[size] == 0) continue;
     for (const GemmTile& tile : kGemmTiles) {

@@ -39,6 +39,8 @@ struct GemmPlan : GemmChoice {
   int num_tiles = 0;
   int num_units = 0;
   int num_columns = 0;  // of patches, along n
+  // If x cannot be streamed as it is: each token's size in the copy in scratch memory.
+  int ordered_row_bytes = 0;
 
   // Shared memory: the header and the ring, over which the inbox lies. A stage is x, then records.
   int num_stages = 0;
@@ -77,7 +79,7 @@ constexpr Patch patch_at(const GemmPlan& plan, int num_rows, int index) {
   return {within / height * plan.block_tiles, (first_row + within % height) * plan.tokens};
 }
 
-// `num_parts` of k, or any number if it is 0. There are none unless x can be streamed.
+// `num_parts` of k, or any number if it is 0.
 std::vector<GemmPlan> candidate_gemm_plans(const LinearShape& shape, int num_parts,
                                            const DeviceInfo& device);
 

@@ -61,6 +61,7 @@ inline constexpr double kFourParts = 0.039;
 namespace gemm_cost {
 inline constexpr double kStart = 1.3;
 inline constexpr double kStartByte = 3.2e-06;
+inline constexpr double kReorderStart = 2.5;
 inline constexpr double kRestart = 1.6;
 inline constexpr double kMemory = 1.2;
 

@@ -47,6 +47,14 @@ TEST_F(Gemm, RaggedEdgesMatchTheReference) {
   }
 }
 
+TEST_F(Gemm, ReorderedInputsMatchTheReference) {
+  for (const int m : {17, 20, 38}) {  // blocks of 2 and 4 tokens
+    expect_plans_match({4200, 20, 128, Shift::kZeroPoints, true}, m, DType::kFloat16, tile_of, 2);
+    expect_plans_match({601, 20, 0, Shift::kSymmetric, true}, m, DType::kBFloat16, tile_of, 1);
+    expect_plans_match({131, 20}, m, DType::kFloat16, tile_of, 1);
+  }
+}
+
 TEST_F(Gemm, WholeDeviceMatchesTheReference) {
   const auto everything = [](const cuda::GemmPlan& plan) {
     return std::tuple(kind_of(plan), plan.groups, std::min(plan.cluster_size, 3));

@@ -28,6 +28,7 @@ class LinearCheck {
     for (const Plan& plan : plans) {
       if (!seen.insert(kind_of(plan)).second) continue;
       y_.poison();
+      scratch_.poison();
       require(cuda::launch_plan(problem(), plan, device));
       EXPECT_LE(relative_error(y_.download(), exact_), tolerance(y_.view().dtype))
           << name_ << ", plan " << ::testing::PrintToString(kind_of(plan));
@@ -41,10 +42,14 @@ class LinearCheck {
         x_(x),
         bias_(bias),
         // fp32 results show errors that rounding to 16 bits would hide.
-        y_({x.rows % 2 == 0 ? x.dtype : DType::kFloat32, x.rows, bias.cols}) {}
+        y_({x.rows % 2 == 0 ? x.dtype : DType::kFloat32, x.rows, bias.cols}),
+        scratch_({x.dtype, x.rows,
+                  int64_t{cuda::layout_of(w_.packed.spec, w_.packed.packing).num_units} *
+                      cuda::kUnitSlots}) {}
 
   [[nodiscard]] LinearProblem problem() const {
-    return {x_.view(), w_.packed, bias_.view(), y_.view(), {}, nullptr};
+    return {x_.view(), w_.packed, bias_.view(), y_.view(), {.scratch = {scratch_.view().data}},
+            nullptr};
   }
 
   HostMatrix exact_;
@@ -52,6 +57,7 @@ class LinearCheck {
   GpuMatrix x_;
   GpuMatrix bias_;
   GpuMatrix y_;
+  GpuMatrix scratch_;
   std::string name_;
 };
 

@@ -50,6 +50,21 @@ class CApi : public ::testing::Test {
   std::vector<char> buffer;
 };
 
+TEST_F(CApi, ScratchIsOptionalButChecked) {
+  onchip_linear_options options{};
+  options.scratch_bytes = -1;
+  ASSERT_EQ(onchip_linear_scratch(&x, &w, &y, nullptr, &options.scratch_bytes), ONCHIP_OK);
+  EXPECT_EQ(options.scratch_bytes, 0);
+  options.scratch_bytes = 16;
+  EXPECT_EQ(onchip_linear(&x, &w, nullptr, &y, &options, nullptr), ONCHIP_INVALID_VALUE);
+  EXPECT_THAT(onchip_last_error(), HasSubstr("scratch has 16 bytes"));
+  alignas(16) std::array<float, 4> shared = inputs;
+  options.scratch = x.data = shared.data();
+  EXPECT_EQ(onchip_linear(&x, &w, nullptr, &y, &options, nullptr), ONCHIP_INVALID_VALUE);
+  EXPECT_THAT(onchip_last_error(), HasSubstr("scratch overlaps x"));
+  EXPECT_THAT(outputs, Each(-1));
+}
+
 TEST_F(CApi, MultipliesAndUnpacks) {
   EXPECT_EQ(w.settled, 1);
   ASSERT_EQ(linear(), ONCHIP_OK);

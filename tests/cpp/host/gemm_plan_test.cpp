@@ -66,11 +66,12 @@ TEST(GemmPlans, CoverRandomProblemsOnceWithinTheDevicesLimits) {
   }
 }
 
-TEST(GemmPlans, ServeLargeBatchesThatCanBeStreamed) {
+TEST(GemmPlans, ServeLargeBatchesWhereTheyCan) {
   EXPECT_TRUE(plan_gemm_if_faster(linear_shape(64, 4096, 28672), 0, kH100));
   EXPECT_TRUE(plan_gemm_if_faster(linear_shape(1 << 30, kMaxWeightDim, kMaxWeightDim), 0, kH100));
   EXPECT_FALSE(plan_gemm_if_faster(linear_shape(32, 8192, 2048, 16), 0, kH100));
-  EXPECT_FALSE(plan_gemm_if_faster(linear_shape(4096, 4096, 4096, 128, false), 0, kH100));
+  EXPECT_TRUE(plan_gemm_if_faster(linear_shape(4096, 4096, 4096, 128, false), 0, kH100));
+  EXPECT_FALSE(plan_gemm_if_faster(linear_shape(4096, 1 << 17, 4096, 128, false), 0, kH100));
   EXPECT_FALSE(plan_gemm_if_faster(linear_shape(4096, 4096, 4096), 16, kH100));
 }
 
