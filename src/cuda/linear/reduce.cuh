@@ -43,6 +43,7 @@ class Reducer {
     const bool clustered = p_.plan.cluster_size > 1;
     if (p_.plan.inbox_reuses) {  // no warp still reads what the inbox lies over
       if (clustered) {
+        isa::fence_proxy_async(isa::space_shared);  // as in Barrier::arrive_after_loads
         isa::barrier_cluster_arrive(isa::sem_relaxed);
         isa::barrier_cluster_wait();
       } else {
