@@ -6,6 +6,7 @@
 #include <omp.h>
 
 #include <atomic>
+#include <memory>
 
 #include "core/parallel.h"
 #include "cpu/attention_block.h"
@@ -13,9 +14,18 @@
 namespace onchip::cpu {
 namespace {
 
+// A key head whose keys are cut. Whoever ends its last part merges them all.
+struct Merge {
+  explicit Merge(int64_t num_parts) : parts(num_parts), num_left(num_parts) {}
+
+  std::vector<WeightedSums> parts;
+  std::atomic<int64_t> num_left;
+};
+
 struct Task {
   AttentionBlock block;
-  int64_t num_parts = 1;  // of the keys: all of them in a first part, and 0 in the others
+  std::shared_ptr<Merge> merge{};
+  int64_t part = 0;
 };
 
 // As many as leave every thread several blocks.
@@ -39,10 +49,21 @@ void add_tasks(const AttendProblem& p, const KeyHead& head, int64_t block_lines,
     }
     return;
   }
-  for (int64_t first = keys.begin; first < keys.end; first += tuning::kPartKeys) {
-    tasks.push_back({{head, {0, num_lines}, {first, std::min(first + tuning::kPartKeys, keys.end)}},
-                     first == keys.begin ? ceil_div(keys.size(), tuning::kPartKeys) : 0});
+  const auto merge = std::make_shared<Merge>(ceil_div(keys.size(), tuning::kPartKeys));
+  for (int64_t part = 0; part < std::ssize(merge->parts); ++part) {
+    const int64_t first = keys.begin + part * tuning::kPartKeys;
+    tasks.push_back(
+        {{head, {0, num_lines}, keys.within({first, first + tuning::kPartKeys})}, merge, part});
   }
+}
+
+void run_part(const Task& task, BlockWorker& worker) {
+  std::vector<WeightedSums>& parts = task.merge->parts;
+  worker.attend(task.block, parts[task.part]);
+  if (--task.merge->num_left > 0) return;
+  for (size_t part = 1; part < parts.size(); ++part) parts[0].add(parts[part]);
+  worker.store(task.block, parts[0]);
+  parts.clear();
 }
 
 }  // namespace
@@ -58,13 +79,12 @@ void attention(const AttendProblem& problem) {
   const int64_t num_tasks = std::ssize(tasks);
   double work = 0;
   int64_t most_lines = 0;
-  for (const auto& [block, num_parts] : tasks) {
+  for (const auto& [block, merge, part] : tasks) {
     work +=
         static_cast<double>((block.lines.size() + kTileQueries) * (block.keys.size() + kPanelKeys));
     most_lines = std::max(most_lines, block.lines.size());
   }
 
-  std::vector<WeightedSums> parts(num_tasks);
   std::atomic<int64_t> next = 0;
   const auto task_work =
       static_cast<int64_t>(work) * (problem.q.shape[3] / 16 + 1) / std::max<int64_t>(num_tasks, 1);
@@ -72,23 +92,12 @@ void attention(const AttendProblem& problem) {
     BlockWorker worker(problem, most_lines);
     WeightedSums whole;
     for (int64_t i = next++; i < num_tasks; i = next++) {
-      const auto& [block, num_parts] = tasks[i];
-      worker.attend(block, num_parts == 1 ? whole : parts[i]);
-      if (num_parts == 1) worker.store(block, whole);
-    }
-  });
-
-  std::vector<int64_t> firsts;
-  for (int64_t i = 0; i < num_tasks; ++i) {
-    if (tasks[i].num_parts > 1) firsts.push_back(i);
-  }
-  if (firsts.empty()) return;
-  const int64_t merge_work = num_tasks / std::ssize(firsts) * most_lines * problem.v.shape[3];
-  parallel_for(std::ssize(firsts), merge_work, [&](int64_t begin, int64_t end) {
-    BlockWorker worker(problem, 0);
-    for (const int64_t first : std::span(firsts).subspan(begin, end - begin)) {
-      for (int64_t i = 1; i < tasks[first].num_parts; ++i) parts[first].add(parts[first + i]);
-      worker.store(tasks[first].block, parts[first]);
+      if (tasks[i].merge) {
+        run_part(tasks[i], worker);
+      } else {
+        worker.attend(tasks[i].block, whole);
+        worker.store(tasks[i].block, whole);
+      }
     }
   });
 }

@@ -1,5 +1,7 @@
 #include "cpu/attention_block.h"
 
+#include <cfloat>
+
 namespace onchip::cpu {
 
 BlockWorker::BlockWorker(const AttendProblem& problem, int64_t most_lines)
@@ -10,7 +12,6 @@ BlockWorker::BlockWorker(const AttendProblem& problem, int64_t most_lines)
       keys_(problem, problem.k),
       values_(problem, problem.v),
       scores_(kStripLines, kChunkKeys),
-      weight_pairs_(kStripLines, kChunkKeys),
       results_(kStripLines, problem.v.shape[3]) {}
 
 int64_t BlockWorker::query_of(int64_t line) const {
@@ -21,6 +22,10 @@ Matrix BlockWorker::head_of(const Tensor& tensor, int64_t line) const {
   const int64_t head =
       block_->head.index * group_heads_ + (block_->lines.begin + line) % group_heads_;
   return AttendProblem::query_rows(tensor, block_->head.sequence, head);
+}
+
+std::optional<Matrix> BlockWorker::mask_of(int64_t line) const {
+  return p_.mask ? std::optional(head_of(*p_.mask, line)) : std::nullopt;
 }
 
 KeyRange BlockWorker::keys_seen(Interval<int64_t> lines) const {
@@ -76,20 +81,16 @@ void BlockWorker::attend_in_place(KeyRange chunk, WeightedSums& sums) {
 void BlockWorker::attend_by_panels(KeyRange chunk, WeightedSums& sums) {
   if (!key_panels_) {
     key_panels_.emplace(kChunkKeys, p_.k.shape[3], kPanelKeys, uses_pairs_);
-    value_panels_.emplace(p_.v.shape[3], kChunkKeys, kPanelKeys, uses_pairs_);
+    value_panels_.emplace(p_.v.shape[3], kChunkKeys, kPanelKeys, /*pairs=*/false);
   }
   key_panels_->load(keys_.matrix(block_->head, chunk));
   value_panels_->load(values_.matrix(block_->head, chunk).transposed());
   const int64_t num_lines = block_->lines.size();
   for (int64_t first = 0; first < num_lines; first += kStripLines) {
     const Interval<int64_t> lines{first, std::min(first + kStripLines, num_lines)};
-    const KeyRange seen = keys_seen(lines).within(chunk);
-    if (seen.size() <= 0) continue;
-    // In whole pairs of keys.
-    const int64_t skipped = (seen.begin - chunk.begin) / 2 * 2;
-    const KeyRange pairs{chunk.begin + skipped, chunk.begin + round_up(seen.end - chunk.begin, 2)};
-    const Strip strip{lines, pairs.within(chunk)};
-    const Lines scores = scores_.from(0).shifted(skipped);
+    const Strip strip{lines, keys_seen(lines).within(chunk)};
+    if (strip.keys.size() <= 0) continue;
+    const Lines scores = scores_.from(0).shifted(strip.keys.begin - chunk.begin);
     multiply_keys(strip, chunk.begin);
     weigh(strip, scores);
     multiply_values(strip, chunk.begin);
@@ -108,69 +109,59 @@ void BlockWorker::weigh(const Strip& strip, Lines scores) {
   for (int64_t i = 0; i < strip.lines.size(); ++i) {
     const int64_t line = strip.lines.begin + i;
     const Window window{query_of(line), strip.keys.begin, 1, strip.keys.size()};
-    const auto mask = p_.mask ? std::optional(head_of(*p_.mask, line)) : std::nullopt;
+    const std::optional<Matrix> mask = mask_of(line);
     const Upcoming none = nothing_upcoming(scores);
     float factor = 0;
     kernels_.weigh_rows({nullptr, scores.from(i), window, sequence.num_queries, sequence.num_keys,
                          mask, p_.options, none, none},
                         &factor, &row_sums_[i]);
-    scores[i][window.cols] = 0;  // completes an odd last pair
   }
 }
 
+// Weights stay fp32: rounded to bfloat16, they would miss the bound where the values cancel.
 void BlockWorker::multiply_values(const Strip& strip, int64_t first_key) const {
-  const bool paired = value_panels_->are_paired();
-  const int64_t keys_per_line = paired ? 2 : 1;
-  const int64_t num_lines = ceil_div(strip.keys.size(), keys_per_line);
   const int64_t skipped = strip.keys.begin - first_key;
-  Lines weights = scores_.from(0).shifted(skipped);
-  if (paired) {
-    const Lines pairs = weight_pairs_.from(0);
-    const int64_t num_rows = round_up(strip.lines.size(), kTileQueries);
-    kernels_.store_rows(weights, nullptr,
-                        {pairs.data, DType::kBFloat16, num_rows, 2 * num_lines, 2 * pairs.pitch, 1},
-                        false);
-    weights = pairs;
-  }
-  const auto mix = paired ? kernels_.mix_pairs : kernels_.mix;
   for (int64_t panel = 0; panel * kPanelKeys < p_.v.shape[3]; ++panel) {
-    const float* values =
-        value_panels_->panel(panel, paired) + skipped / keys_per_line * kPanelKeys;
+    const float* values = value_panels_->panel(panel, false) + skipped * kPanelKeys;
     for (int64_t line = 0; line < strip.lines.size(); line += kTileQueries) {
-      mix(weights[line], values, num_lines, results_.from(line).shifted(panel * kPanelKeys));
+      kernels_.mix(scores_[line].data() + skipped, values, strip.keys.size(),
+                   results_.from(line).shifted(panel * kPanelKeys));
     }
   }
 }
 
 void BlockWorker::add_results(const Strip& strip, Lines weights, WeightedSums& sums) {
-  const bool hides = p_.mask ||
-                     keys_seen({strip.lines.begin, strip.lines.begin + 1}).end < strip.keys.end ||
-                     keys_seen({strip.lines.end - 1, strip.lines.end}).begin > strip.keys.begin;
+  const auto is_not_finite = [](float value) { return !(std::abs(value) <= FLT_MAX); };
+  std::optional<RowList> values;
   for (int64_t i = 0; i < strip.lines.size(); ++i) {
     const int64_t line = strip.lines.begin + i;
-    if (hides &&
-        std::ranges::count_if(results_[i], [](float value) { return std::isnan(value); }) > 0) {
-      redo_without_hidden_values(line, strip.keys, weights[i], results_.from(i));
+    RowSum sum = row_sums_[i];
+    if (sum.sum == 0) continue;
+    if (std::ranges::count_if(results_[i], is_not_finite) > 0) {
+      if (!values) values = values_.list(block_->head, strip.keys, upcoming_);
+      redo_with_care(line, strip.keys, *values, weights[i], results_.from(i));
+      sum = {sum.level + std::log(kChunkKeys), sum.sum / kChunkKeys};
     }
-    sums.add(line, row_sums_[i], results_[i].data());
+    sums.add(line, sum, results_[i].data());
   }
 }
 
-// A hidden value weighs 0, which does not stop a NaN.
-void BlockWorker::redo_without_hidden_values(int64_t line, KeyRange keys, float* weights,
-                                             Lines result) {
+// Leaves out the hidden values, since a weight of 0 does not stop a NaN, and divides the weights by
+// kChunkKeys, so that no sum of finite values overflows.
+void BlockWorker::redo_with_care(int64_t line, KeyRange keys, RowList values, float* weights,
+                                 Lines result) const {
   const KeyRange seen = keys_seen({line, line + 1}).within(keys);
-  RowList rows = values_.list(block_->head, keys, upcoming_);
+  const std::optional<Matrix> mask = mask_of(line);
+  const int64_t query = query_of(line);
   KeyRows::Addresses kept;
-  rows.count = 0;
+  values.count = 0;
   for (int64_t key = seen.begin; key < seen.end; ++key) {
-    if (p_.mask && load_mask(head_of(*p_.mask, line), query_of(line), key) == kHiddenScore)
-      continue;
-    weights[rows.count] = weights[key - keys.begin];
-    kept[rows.count++] = rows.addresses[key - keys.begin];
+    if (mask && load_mask(*mask, query, key) == kHiddenScore) continue;
+    weights[values.count] = weights[key - keys.begin] / kChunkKeys;
+    kept[values.count++] = values.addresses[key - keys.begin];
   }
-  rows.addresses = kept.data();
-  kernels_.mix_rows({weights, 0}, 1, rows, result);
+  values.addresses = kept.data();
+  kernels_.mix_rows({weights, 0}, 1, values, result);
 }
 
 void BlockWorker::store(const AttentionBlock& block, const WeightedSums& sums) {

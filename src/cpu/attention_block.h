@@ -37,6 +37,7 @@ class BlockWorker {
 
   [[nodiscard]] int64_t query_of(int64_t line) const;
   [[nodiscard]] Matrix head_of(const Tensor& tensor, int64_t line) const;
+  [[nodiscard]] std::optional<Matrix> mask_of(int64_t line) const;
   [[nodiscard]] KeyRange keys_seen(Interval<int64_t> lines) const;
 
   void attend_in_place(KeyRange chunk, WeightedSums& sums);
@@ -45,7 +46,8 @@ class BlockWorker {
   void weigh(const Strip& strip, Lines scores);
   void multiply_values(const Strip& strip, int64_t first_key) const;
   void add_results(const Strip& strip, Lines weights, WeightedSums& sums);
-  void redo_without_hidden_values(int64_t line, KeyRange keys, float* weights, Lines result);
+  void redo_with_care(int64_t line, KeyRange keys, RowList values, float* weights,
+                      Lines result) const;
 
   const Kernels& kernels_ = *kernels();
   const AttendProblem& p_;
@@ -65,7 +67,6 @@ class BlockWorker {
 
   // For one strip.
   FloatRows scores_;
-  FloatRows weight_pairs_;
   FloatRows results_;
   std::array<RowSum, kStripLines> row_sums_{};
 };

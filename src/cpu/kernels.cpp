@@ -50,7 +50,6 @@ const Kernels* table() {
           kIsAvx512 && has_fast_bfloat16_dot() ? dot<Operand::kPairs, kPanelSteps> : nullptr,
       .pair_up = pair_up,
       .mix = dot<Operand::kFloats, kWeightSteps>,
-      .mix_pairs = dot<Operand::kPairs, kWeightSteps>,
       .dot_rows = dot_rows,
       .mix_rows = mix_rows};
   return &kernels;

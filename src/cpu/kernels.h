@@ -99,9 +99,8 @@ struct Kernels {
   void (*dot_pairs)(const float* queries, const float* keys, int64_t num_pairs, Lines scores);
   // Packs each two lines of bfloat16 values into one. False if `dot_pairs` would lose a value.
   bool (*pair_up)(const float* lines, int64_t num_pairs, int64_t width, float* pairs);
-  // As the two dots, for kTileQueries lines of weights whose pitch is that of kChunkKeys.
+  // As `dot`, for kTileQueries lines of weights whose pitch is that of kChunkKeys.
   void (*mix)(const float* weights, const float* values, int64_t num_keys, Lines out);
-  void (*mix_pairs)(const float* weights, const float* values, int64_t num_pairs, Lines out);
 
   // The same products for any number of lines, with the tokens read in place.
   void (*dot_rows)(Lines queries, int64_t num_lines, const RowList& keys, Lines scores);

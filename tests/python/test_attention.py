@@ -199,6 +199,15 @@ def test_parts_with_no_visible_key_leave_the_merge_alone(cpu, hidden):
     )
 
 
+@pytest.mark.parametrize("queries", [1, 64])
+def test_values_that_cancel_or_are_huge(cpu, queries):
+    q = cpu.array(0.03 * host(cpu.random(1, 1, queries, 64)), "bfloat16")
+    k, v = cpu.random(2, 1, 1, 512, 64, dtype="bfloat16", seed=2)
+    for values in host(v) - host(v).mean(2, keepdims=True), np.abs(host(v)) * 3e37:
+        v = cpu.array(values, "bfloat16")
+        assert_attends(onchip.attention(q, k, v, return_lse=True), exact_attention(q, k, v))
+
+
 def test_rows_with_nothing_kept_are_zero(cpu):
     q, k, v = cpu.random(3, 1, 1, 8, 16)
     out, lse = onchip.attention(q, k, v, mask=np.arange(8)[:, None] < 4, return_lse=True)
