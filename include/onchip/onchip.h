@@ -40,7 +40,9 @@ typedef enum onchip_dtype {
   ONCHIP_FLOAT64 = 3,
   ONCHIP_INT32 = 4,
   ONCHIP_INT64 = 5,
-  ONCHIP_BOOL = 6 /* one byte */
+  ONCHIP_BOOL = 6, /* one byte */
+  ONCHIP_UINT8 = 7,
+  ONCHIP_INT8 = 8
 } onchip_dtype;
 
 typedef enum onchip_device_type { ONCHIP_CPU = 0, ONCHIP_CUDA = 1 } onchip_device_type;

@@ -26,6 +26,8 @@ _DTYPE_CODES = {
     "uint32": 4,
     "int64": 5,
     "bool": 6,
+    "uint8": 7,
+    "int8": 8,
 }
 
 

@@ -19,7 +19,7 @@ namespace onchip::c_api {
 
 static_assert(ONCHIP_MAX_DIMS == kMaxRank);
 static_assert(ONCHIP_FAILED == static_cast<int>(StatusCode::kFailed));
-static_assert(ONCHIP_BOOL == static_cast<int>(DType::kBool));
+static_assert(ONCHIP_INT8 == static_cast<int>(DType::kInt8));
 static_assert(ONCHIP_CAUSAL_TOP_LEFT == static_cast<int>(Causal::kTopLeft));
 static_assert(ONCHIP_MAX == static_cast<int>(Reduce::kMax));
 static_assert(ONCHIP_CUDA == static_cast<int>(DeviceType::kCuda));

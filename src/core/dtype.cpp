@@ -28,7 +28,7 @@ uint16_t round_to_16_bits(double value, int mantissa_bits) {
 
 std::ostream& operator<<(std::ostream& out, DType dtype) {
   constexpr std::array<const char*, kNumDTypes> kNames = {
-      "float16", "bfloat16", "float32", "float64", "int32", "int64", "bool"};
+      "float16", "bfloat16", "float32", "float64", "int32", "int64", "bool", "uint8", "int8"};
   const auto index = static_cast<size_t>(dtype);
   return index < kNames.size() ? out << kNames[index] : out << "dtype " << static_cast<int>(dtype);
 }

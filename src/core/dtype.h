@@ -8,15 +8,25 @@
 
 namespace onchip {
 
-enum class DType : int32_t { kFloat16, kBFloat16, kFloat32, kFloat64, kInt32, kInt64, kBool };
-inline constexpr int kNumDTypes = 7;
+enum class DType : int32_t {
+  kFloat16,
+  kBFloat16,
+  kFloat32,
+  kFloat64,
+  kInt32,
+  kInt64,
+  kBool,
+  kUInt8,
+  kInt8
+};
+inline constexpr int kNumDTypes = 9;
 
 // The types that operations compute on.
 inline constexpr std::initializer_list<DType> kFloatDTypes = {DType::kFloat16, DType::kBFloat16,
                                                               DType::kFloat32};
 
 constexpr int size_of(DType dtype) {
-  if (dtype == DType::kBool) return 1;
+  if (dtype == DType::kBool || dtype == DType::kUInt8 || dtype == DType::kInt8) return 1;
   if (dtype == DType::kFloat16 || dtype == DType::kBFloat16) return 2;
   return dtype == DType::kFloat32 || dtype == DType::kInt32 ? 4 : 8;
 }
