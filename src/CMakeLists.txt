@@ -17,10 +17,16 @@ add_library(onchip_internal STATIC
   cuda/plan/softmax_cost.cpp
   cuda/plan/softmax_plan.cpp
   formats/awq.cpp
+  formats/codes.cpp
+  formats/compressed_tensors.cpp
+  formats/gguf.cpp
+  formats/gguf_blocks.cpp
+  formats/gguf_dense.cpp
   formats/gptq.cpp
   formats/group_tables.cpp
   formats/grouping.cpp
   formats/quantize.cpp
+  formats/reshape.cpp
   ops/backends.cpp
   ops/linear.cpp
   ops/scores.cpp

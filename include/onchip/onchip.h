@@ -67,6 +67,33 @@ typedef struct onchip_tensor {
 /* A weight on the host, in no back end's layout. */
 typedef struct onchip_plain onchip_plain;
 
+/* ggml's numbers for the block types of GGUF. */
+typedef enum onchip_gguf_type {
+  ONCHIP_Q4_0 = 2,
+  ONCHIP_Q4_1 = 3,
+  ONCHIP_Q5_0 = 6,
+  ONCHIP_Q5_1 = 7,
+  ONCHIP_Q8_0 = 8,
+  ONCHIP_Q4_K = 12,
+  ONCHIP_Q5_K = 13,
+  ONCHIP_Q6_K = 14
+} onchip_gguf_type;
+
+/* What an onchip_plain holds, and so the tensors that it is written to. */
+typedef struct onchip_plain_form {
+  int64_t n;
+  int64_t k;
+  int64_t num_groups;
+  int64_t group_size;     /* of the longest group */
+  int32_t scale_dtype;    /* an onchip_dtype */
+  int32_t zero_points;    /* it has whole-number zero points; without them or offsets, all are 8 */
+  int32_t act_order;      /* its groups are not ranges of inputs, in order */
+  int32_t needs_g_idx;    /* the shapes do not tell its groups */
+  int32_t gguf_type;      /* ONCHIP_Q4_1 or ONCHIP_Q4_K if it has real offsets, else 0 */
+  int32_t gguf_row_bytes; /* in that type */
+  int32_t reserved[4];
+} onchip_plain_form;
+
 /* Describes a packed weight. Set `data` and, as told below, `settled`; the rest is read-only.
  * Packed bytes are for this process only: their layout may change in any release. */
 typedef struct onchip_weight {
@@ -131,9 +158,41 @@ ONCHIP_API onchip_status onchip_plain_from_awq(const onchip_tensor* qweight,
                                                const onchip_tensor* qzeros,
                                                const onchip_tensor* scales, int64_t group_size,
                                                onchip_plain** plain);
+/* `zero_point` and `g_idx` may be null. `shape` is {N, K}; null takes K from `g_idx`, or else from
+ * whole words. */
+ONCHIP_API onchip_status onchip_plain_from_compressed_tensors(
+    const onchip_tensor* packed, const onchip_tensor* scale, const onchip_tensor* zero_point,
+    const onchip_tensor* g_idx, const int64_t* shape, int64_t group_size, onchip_plain** plain);
+/* `blocks` is the uint8 data of an [n, k] tensor of type Q4_0, Q4_1 or Q4_K. */
+ONCHIP_API onchip_status onchip_plain_from_gguf(const onchip_tensor* blocks, int32_t type,
+                                                int64_t n, int64_t k, onchip_plain** plain);
 /* Rounds `dense`, of shape [N, K], to the nearest 4-bit values. Its group size cannot be 0. */
 ONCHIP_API onchip_status onchip_plain_quantize(const onchip_tensor* dense, int64_t group_size,
                                                int32_t symmetric, onchip_plain** plain);
+
+/* Joins weights with the same groups of inputs along N. */
+ONCHIP_API onchip_status onchip_plain_concat(const onchip_plain* const* parts, size_t count,
+                                             onchip_plain** plain);
+/* Part `index` of `count` equal ones along N (dim 0) or K (dim 1), where a cut may split a group.
+ */
+ONCHIP_API onchip_status onchip_plain_shard(const onchip_plain* whole, int32_t dim, int64_t index,
+                                            int64_t count, onchip_plain** plain);
+
+ONCHIP_API onchip_status onchip_plain_get_form(const onchip_plain* plain, onchip_plain_form* form);
+
+/* These write a weight exactly, to contiguous CPU tensors that its form gives the shapes of. The
+ * first is for a gguf_type of 0; `zero_point` and `g_idx` are int32, or null if it needs none. */
+ONCHIP_API onchip_status onchip_plain_to_compressed_tensors(const onchip_plain* plain,
+                                                            const onchip_tensor* packed,
+                                                            const onchip_tensor* scale,
+                                                            const onchip_tensor* zero_point,
+                                                            const onchip_tensor* g_idx);
+ONCHIP_API onchip_status onchip_plain_to_gguf(const onchip_plain* plain,
+                                              const onchip_tensor* blocks);
+
+/* Decodes the types of more than 4 bits into `out`, a contiguous float32 [N, K] on the CPU. */
+ONCHIP_API onchip_status onchip_gguf_dequantize(const onchip_tensor* blocks, int32_t type,
+                                                const onchip_tensor* out);
 
 /* What looked wrong in the checkpoint, or null. Valid while `plain` is. */
 ONCHIP_API const char* onchip_plain_warning(const onchip_plain* plain);

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Iterable
 from typing import Any, NoReturn
 
 import numpy as np
 
-from onchip import _core, _devices
+from onchip import _core, _devices, _formats
 from onchip._arrays import CPU, Array, as_integer, is_tensor, on_host, view
 
 
 class Weight:
     """A 4-bit matrix of shape (N, K), packed for one device.
 
-    Make one with `from_gptq`, `from_awq` or `onchip.quantize`. It lies on the device of the arrays
-    it was made from, and keeps no reference to them.
+    Make one with a `from_` method or `onchip.quantize`. It lies on the device of the arrays it was
+    made from, and keeps no reference to them.
     """
 
     __slots__ = ("__weakref__", "_buffer", "_device", "_from_torch", "_packed")
@@ -44,15 +45,8 @@ class Weight:
         `group_size` is the config's (-1 for a whole row). It may be left out if `g_idx` is given
         or the shapes allow only one size.
         """
-        op = "from_gptq"
-        words, zeros, table, index = map(on_host, (qweight, qzeros, scales, g_idx))
-        plain = _core.from_gptq(
-            view(op, "qweight", words),
-            view(op, "qzeros", zeros),
-            view(op, "scales", table),
-            None if index is None else view(op, "g_idx", index),
-            _group_size(op, group_size),
-            as_integer(op, "version", version, bits=32),
+        plain = _formats.from_gptq(
+            qweight, qzeros, scales, g_idx, group_size=group_size, version=version
         )
         if plain.warning is not None:
             warnings.warn(plain.warning, stacklevel=2)
@@ -63,15 +57,50 @@ class Weight:
         cls, qweight: Array, qzeros: Array, scales: Array, *, group_size: int | None = None
     ) -> Weight:
         """Reads an AWQ layer of version GEMM."""
-        op = "from_awq"
-        words, zeros, table = map(on_host, (qweight, qzeros, scales))
-        plain = _core.from_awq(
-            view(op, "qweight", words),
-            view(op, "qzeros", zeros),
-            view(op, "scales", table),
-            _group_size(op, group_size),
+        return cls._beside(
+            qweight, _formats.from_awq(qweight, qzeros, scales, group_size=group_size)
         )
-        return cls._beside(qweight, plain)
+
+    @classmethod
+    def from_compressed_tensors(
+        cls,
+        weight_packed: Array,
+        weight_scale: Array,
+        weight_zero_point: Array | None = None,
+        weight_g_idx: Array | None = None,
+        *,
+        shape: Any = None,
+        group_size: int | None = None,
+    ) -> Weight:
+        """Reads a pack-quantized layer. `shape` is needed if 8 does not divide K."""
+        plain = _formats.from_compressed_tensors(
+            weight_packed,
+            weight_scale,
+            weight_zero_point,
+            weight_g_idx,
+            shape,
+            group_size=group_size,
+        )
+        return cls._beside(weight_packed, plain)
+
+    @classmethod
+    def from_gguf(cls, blocks: Array, type: Any, shape: Any) -> Weight:
+        """Reads the uint8 blocks of a "Q4_0", "Q4_1" or "Q4_K" tensor of shape (N, K), exactly."""
+        return cls._beside(blocks, _formats.from_gguf(blocks, type, shape))
+
+    @classmethod
+    def concat(cls, weights: Iterable[Weight]) -> Weight:
+        """Joins weights along N, so that one call multiplies by all. They need the same groups."""
+        parts = list(weights)
+        for index, part in enumerate(parts):
+            check_weight("concat", f"weight {index}", part)
+            if part.device != parts[0].device:
+                raise ValueError(
+                    f"concat: weight 0 is on {parts[0].device} and weight {index} on "
+                    f"{part.device}; move them to one device"
+                )
+        plain = _core.concat([part._unpack() for part in parts])
+        return cls(plain, parts[0]._device, parts[0]._from_torch)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -92,6 +121,15 @@ class Weight:
         """This weight on `device`: itself if it is there already, else a copy."""
         index = _devices.resolve(device)
         return self if index == self._device else Weight(self._unpack(), index, self._from_torch)
+
+    def shard(self, dim: int, index: int, count: int) -> Weight:
+        """Part `index` of `count` equal ones along N (`dim` 0) or K (1). Cuts may split groups."""
+        plain = self._unpack().shard(
+            as_integer("shard", "dim", dim, bits=32),
+            as_integer("shard", "index", index),
+            as_integer("shard", "count", count),
+        )
+        return Weight(plain, self._device, self._from_torch)
 
     def copy_(self, other: Weight) -> Weight:
         """Takes the values of `other` and keeps its own addresses, so captured graphs stay valid.
@@ -163,14 +201,5 @@ def check_weight(op: str, name: str, value: object) -> None:
     if not isinstance(value, Weight):
         raise TypeError(
             f"{op}: {name} is a {type(value).__name__}; pass a Weight from onchip.quantize, "
-            "Weight.from_gptq or Weight.from_awq"
+            "onchip.load_checkpoint or one of Weight's from_ methods"
         )
-
-
-def _group_size(op: str, group_size: int | None) -> int:
-    """As the C API takes it, where 0 stands for None."""
-    if group_size is None:
-        return 0
-    if group_size == 0:
-        raise ValueError(f"{op}: group_size is 0; pass a positive size, or -1 for a whole row")
-    return as_integer(op, "group_size", group_size)

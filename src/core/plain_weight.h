@@ -90,6 +90,9 @@ class PlainWeight {
   [[nodiscard]] std::span<int32_t> order() const {
     return indices(sections_.order, spec_.permuted ? spec_.k : 0);
   }
+  [[nodiscard]] int32_t input_at(int32_t position) const {
+    return spec_.permuted ? order()[position] : position;
+  }
 
  private:
   // Byte offsets; the codes come first.

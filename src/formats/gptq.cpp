@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/parallel.h"
+#include "formats/codes.h"
 #include "formats/group_tables.h"
 
 namespace onchip::formats {
@@ -48,25 +49,11 @@ Status read_grouping(const GptqLayer& layer, Grouping& grouping) {
   return groups_from_index(g_idx, num_groups, layer.group_size, grouping);
 }
 
-// ORs nibble `from` of each word of `source` into nibble `to` of `target`.
-void move_nibbles(const uint32_t* __restrict source, int from, uint32_t* __restrict target, int to,
-                  int64_t n) {
-  for (int64_t row = 0; row < n; ++row) target[row] |= nibble(source[row], from) << (4 * to);
-}
-
 void sort_codes(const uint32_t* qweight, const PlainWeight& weight) {
   const int64_t n = weight.spec().n;
-  const int64_t k = weight.spec().k;
-  const std::span<const int32_t> order = weight.order();
-  parallel_for(ceil_div(k, kNibblesPerWord), n, [&](int64_t begin, int64_t end) {
-    if (order.empty()) {
-      std::copy(qweight + begin * n, qweight + end * n, weight.codes(begin));
-      return;
-    }
-    for (int64_t p = begin * kNibblesPerWord; p < std::min(end * kNibblesPerWord, k); ++p) {
-      move_nibbles(qweight + order[p] / kNibblesPerWord * n, order[p] % kNibblesPerWord,
-                   weight.codes(p / kNibblesPerWord), static_cast<int>(p % kNibblesPerWord), n);
-    }
+  if (weight.spec().permuted) return gather_codes(qweight, weight.order(), n, weight.codes(0));
+  parallel_for(ceil_div(weight.spec().k, kNibblesPerWord), n, [&](int64_t begin, int64_t end) {
+    std::copy(qweight + begin * n, qweight + end * n, weight.codes(begin));
   });
 }
 

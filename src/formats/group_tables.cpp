@@ -10,9 +10,7 @@ Status read_group_tables(const char* op, const Tensor& scales, const Tensor& qze
   ONCHIP_TRY(check_host_array({op, "qzeros", qzeros}, {DType::kInt32}, 2));
   const int64_t num_groups = scales.shape[0];
   const int64_t num_words = ceil_div(n, kNibblesPerWord);
-  if (num_groups > kMaxWeightDim) {
-    return invalid_value(op, ": scales has ", num_groups, " rows; the limit is ", kMaxWeightDim);
-  }
+  ONCHIP_TRY(check_num_groups({op, "scales", scales}, num_groups));
   ONCHIP_TRY(check_shape({op, "scales", scales}, {num_groups, n}, "[groups, N]"));
   ONCHIP_TRY(check_shape({op, "qzeros", qzeros}, {num_groups, num_words}, "[groups, N / 8]"));
   zero_words.assign(qzeros.as<uint32_t>(), qzeros.as<uint32_t>() + num_groups * num_words);
@@ -28,15 +26,21 @@ bool all_zeros_are(uint32_t zero, std::span<const uint32_t> zero_words, int64_t 
   return true;
 }
 
+PlainWeight weight_with_zeros(int64_t n, const Grouping& grouping, DType scale_dtype,
+                              std::span<const uint32_t> zero_words) {
+  const bool symmetric = all_zeros_are(kSymmetricZero, zero_words, n);
+  PlainWeight weight =
+      grouped_weight(n, grouping, scale_dtype, symmetric ? Shift::kSymmetric : Shift::kZeroPoints);
+  if (!symmetric) std::ranges::copy(zero_words, weight.zeros(0));
+  return weight;
+}
+
 PlainWeight weight_from_tables(const Grouping& grouping, const Tensor& scales,
                                std::span<const uint32_t> zero_words) {
   const int64_t n = scales.shape[1];
-  const bool symmetric = all_zeros_are(kSymmetricZero, zero_words, n);
-  PlainWeight weight =
-      grouped_weight(n, grouping, scales.dtype, symmetric ? Shift::kSymmetric : Shift::kZeroPoints);
+  PlainWeight weight = weight_with_zeros(n, grouping, scales.dtype, zero_words);
   std::copy_n(scales.as<std::byte>(), scales.shape[0] * n * size_of(scales.dtype),
               weight.scales(0));
-  if (!symmetric) std::ranges::copy(zero_words, weight.zeros(0));
   return weight;
 }
 

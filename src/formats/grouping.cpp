@@ -30,16 +30,22 @@ Status infer_group_size(const char* op, int64_t k, int64_t num_groups, int64_t& 
     }
   }
   if (num_candidates == 1) return Status::ok();
-  return invalid_value(op, ": K = ", k, " with ", num_groups, " rows of scales does not tell the ",
+  return invalid_value(op, ": K = ", k, " with ", num_groups,
+                       " groups of scales does not tell the ",
                        "group size; pass group_size from the checkpoint's config");
 }
 
 }  // namespace
 
 Status check_weight_dims(const char* op, int64_t n, int64_t k) {
-  if (n <= kMaxWeightDim && k <= kMaxWeightDim) return Status::ok();
-  return invalid_value(op, ": the weight has N = ", n, " and K = ", k, "; each may be at most ",
-                       kMaxWeightDim);
+  if (std::min(n, k) >= 0 && std::max(n, k) <= kMaxWeightDim) return Status::ok();
+  return invalid_value(op, ": the weight has N = ", n, " and K = ", k,
+                       "; each must be at least 0 and at most ", kMaxWeightDim);
+}
+
+Status check_num_groups(const Argument& scales, int64_t num_groups) {
+  if (num_groups <= kMaxWeightDim) return Status::ok();
+  return invalid_value(scales, " has ", num_groups, " groups; the limit is ", kMaxWeightDim);
 }
 
 Status resolve_group_size(const char* op, int64_t k, int64_t& group_size) {
@@ -65,8 +71,8 @@ Status groups_from_size(const char* op, int64_t k, int64_t num_groups, int64_t g
   if (group_size == kInferGroupSize) ONCHIP_TRY(infer_group_size(op, k, num_groups, group_size));
   ONCHIP_TRY(resolve_group_size(op, k, group_size));
   if (ceil_div(k, group_size) != num_groups) {
-    return invalid_value(op, ": scales has ", num_groups, " rows, but K = ", k, " with group_size ",
-                         group_size, " needs ", ceil_div(k, group_size));
+    return invalid_value(op, ": there are scales for ", num_groups, " groups, but K = ", k,
+                         " with group_size ", group_size, " needs ", ceil_div(k, group_size));
   }
   grouping = consecutive_groups(k, group_size);
   return Status::ok();
@@ -78,17 +84,14 @@ Status groups_from_index(const Argument& g_idx, int64_t num_groups, int64_t grou
   const int64_t k = index.shape[0];
   if (group_size == kInferGroupSize) group_size = kWholeRow;
   ONCHIP_TRY(resolve_group_size(g_idx.op, k, group_size));
-  const auto group_of = [&](int64_t input) {
-    return index.dtype == DType::kInt32 ? index.as<int32_t>()[input] : index.as<int64_t>()[input];
-  };
 
   // A stable counting sort.
   std::vector<int32_t> starts(num_groups + 1);
   for (int64_t input = 0; input < k; ++input) {
-    const int64_t group = group_of(input);
+    const int64_t group = index_at(index, input);
     if (group < 0 || group >= num_groups) {
-      return invalid_value(g_idx, "[", input, "] is ", group, ", but scales has ", num_groups,
-                           " rows; it must be from 0 to ", num_groups - 1);
+      return invalid_value(g_idx, "[", input, "] is ", group, ", but there are scales for ",
+                           num_groups, " groups; it must be from 0 to ", num_groups - 1);
     }
     if (++starts[group + 1] > group_size) {
       return invalid_value(g_idx, " puts more than group_size = ", group_size, " inputs in group ",
@@ -97,9 +100,17 @@ Status groups_from_index(const Argument& g_idx, int64_t num_groups, int64_t grou
   }
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
   grouping = {.starts = starts, .order = std::vector<int32_t>(k)};
-  for (int32_t input = 0; input < k; ++input) grouping.order[starts[group_of(input)]++] = input;
+  for (int32_t input = 0; input < k; ++input)
+    grouping.order[starts[index_at(index, input)]++] = input;
   if (std::ranges::is_sorted(grouping.order)) grouping.order.clear();
   return Status::ok();
+}
+
+int64_t longest_group(const PlainWeight& weight) {
+  const std::span<const int32_t> starts = weight.group_starts();
+  int32_t longest = 0;
+  for (size_t i = 1; i < starts.size(); ++i) longest = std::max(longest, starts[i] - starts[i - 1]);
+  return longest;
 }
 
 PlainWeight grouped_weight(int64_t n, const Grouping& grouping, DType scale_dtype, Shift shift) {

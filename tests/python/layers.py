@@ -61,8 +61,45 @@ class Layer:
         qweight, qzeros = (pack_last_axis(each, AWQ_COLUMNS) for each in (self.codes, self.zeros))
         return {"qweight": qweight, "qzeros": qzeros, "scales": self.scales}
 
+    def compressed(self):
+        """The tensors of compressed-tensors, with only those that this layer needs."""
+        tensors = {
+            "weight_packed": pack_last_axis(self.codes.T),
+            "weight_scale": np.ascontiguousarray(self.scales.T),
+            "weight_shape": np.array(self.codes.T.shape),
+        }
+        if (self.zeros != 8).any():
+            tensors["weight_zero_point"] = np.ascontiguousarray(pack_last_axis(self.zeros).T)
+        if (np.diff(self.g_idx) < 0).any():
+            tensors["weight_g_idx"] = self.g_idx
+        return tensors
+
     def weight(self, device="cpu"):
         return onchip.Weight.from_gptq(**self.gptq(), version=2).to(device)
+
+
+# Values and bytes in a block, and where its float16 fields start.
+GGUF_BLOCKS = {
+    "Q4_0": (32, 18, [0]),
+    "Q4_1": (32, 20, [0, 2]),
+    "Q5_0": (32, 22, [0]),
+    "Q5_1": (32, 24, [0, 2]),
+    "Q8_0": (32, 34, [0]),
+    "Q4_K": (256, 144, [0, 2]),
+    "Q5_K": (256, 176, [0, 2]),
+    "Q6_K": (256, 210, [208]),
+}
+
+
+def random_blocks(kind, n, k, seed=0):
+    """uint8 [N, bytes in a row], with finite scales of either sign."""
+    random = np.random.default_rng(seed)
+    values, size, halves = GGUF_BLOCKS[kind]
+    blocks = random.integers(0, 256, (n, k // values, size), np.uint8)
+    for start in halves:
+        scales = random.uniform(-0.5, 0.5, (*blocks.shape[:2], 1)) / values
+        blocks[..., start : start + 2] = scales.astype(np.float16).view(np.uint8)
+    return blocks.reshape(n, k // values * size)
 
 
 def host(array):

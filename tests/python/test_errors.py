@@ -91,7 +91,7 @@ GPTQ = {
     "group too high": ({"g_idx": np.full(256, 2)}, ValueError, r"g_idx\[0\] is 2"),
     "negative group": ({"g_idx": np.full(256, -1)}, ValueError, r"g_idx\[0\] is -1"),
     "size against g_idx": ({"group_size": 64}, ValueError, "more than group_size = 64"),
-    "size against scales": ({"g_idx": None, "group_size": 64}, ValueError, "2 rows.*needs 4"),
+    "size against scales": ({"g_idx": None, "group_size": 64}, ValueError, "2 groups.*needs 4"),
     "size 0": ({"group_size": 0}, ValueError, "group_size is 0"),
     "size -2": ({"group_size": -2}, ValueError, "group_size is -2"),
 }

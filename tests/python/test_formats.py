@@ -1,16 +1,14 @@
-import json
-
 import ml_dtypes
 import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from safetensors import safe_open
 
 import onchip
 from layers import Layer, assert_close, assert_equal, host
 from onchip import Weight
+from slices import SLICES, read_slice
 
 
 def words(value, *shape):
@@ -143,23 +141,20 @@ def test_arrays_as_users_hold_them(convert):
     assert_equal(Weight.from_gptq(**tensors, version=2).dequantize(), layer.dense())
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "gptq_llama32_1b",
-        "gptq_falcon3_1b",
-        "awq_llama32_1b",
-        "awq_falcon3_1b",
-        "made_gptq_actorder",
-    ],
-)
+@pytest.mark.parametrize("name", SLICES)
 def test_real_checkpoints(real_data, backend, dtype, name):
-    with safe_open(real_data / f"{name}.safetensors", "np") as file:
-        tensors = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-        config = json.loads(file.metadata()["quantization_config"])
-    expected = tensors.pop("expected")
-    read = Weight.from_awq if config["quant_method"] == "awq" else Weight.from_gptq
-    w = read(**tensors, group_size=config["group_size"]).to(backend.device)
+    tensors, config, expected = read_slice(real_data, name)
+    if "blocks" in tensors:
+        w = Weight.from_gguf(tensors["blocks"], name[5:9], expected.T.shape)
+    elif "weight_packed" in tensors:
+        shape = tensors.pop("weight_shape")
+        w = Weight.from_compressed_tensors(**tensors, shape=shape)
+    else:
+        read = Weight.from_awq if config["quant_method"] == "awq" else Weight.from_gptq
+        w = read(**tensors, group_size=config["group_size"])
+    if name[5:9] in ("q4_1", "q4_k") and backend.device != "cpu":
+        pytest.skip("real offsets run on the CPU only")
+    w = w.to(backend.device)
     assert_equal(w.dequantize(), expected.T)
     for m in (1, 8, 16, 50):
         x = backend.random(m, len(expected), dtype=dtype)

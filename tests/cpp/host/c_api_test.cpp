@@ -100,6 +100,48 @@ TEST_F(CApi, RefusesAStridedCheckpoint) {
   EXPECT_EQ(result, nullptr);
 }
 
+TEST_F(CApi, JoinsAndCutsWeights) {
+  const std::array<const onchip_plain*, 2> parts = {plain, plain};
+  onchip_plain* joined = nullptr;
+  onchip_plain* right_half = nullptr;
+  ASSERT_EQ(onchip_plain_concat(parts.data(), parts.size(), &joined), ONCHIP_OK);
+  ASSERT_EQ(onchip_plain_shard(joined, 1, 1, 2, &right_half), ONCHIP_OK);
+  std::array<float, 8> values{};
+  const onchip_tensor out = view(values.data(), {4, 2});
+  EXPECT_EQ(onchip_plain_dequantize(right_half, &out), ONCHIP_OK);
+  EXPECT_THAT(values, ElementsAre(2, 15, 0, 3, 2, 15, 0, 3));
+  onchip_plain_free(right_half);
+  onchip_plain_free(joined);
+
+  EXPECT_EQ(onchip_plain_concat(nullptr, 1, &joined), ONCHIP_INVALID_VALUE);
+  EXPECT_STREQ(onchip_last_error(), "concat: part 0 is null");
+}
+
+TEST_F(CApi, WritesCompressedTensorsOnlyInFull) {
+  onchip_plain_form form{};
+  ASSERT_EQ(onchip_plain_get_form(plain, &form), ONCHIP_OK);
+  EXPECT_EQ(form.group_size, 4);
+  EXPECT_EQ(form.zero_points, 1);
+  EXPECT_EQ(form.gguf_type, 0);
+
+  std::array<uint32_t, 2> words{};
+  std::array<float, 2> scales{};
+  uint32_t zeros = 0;
+  onchip_tensor packed = view(words.data(), {2, 1});
+  onchip_tensor zero_point = view(&zeros, {1, 1});
+  packed.dtype = zero_point.dtype = ONCHIP_INT32;
+  const onchip_tensor scale = view(scales.data(), {2, 1});
+  EXPECT_EQ(onchip_plain_to_compressed_tensors(plain, &packed, &scale, nullptr, nullptr),
+            ONCHIP_INVALID_VALUE);
+  EXPECT_EQ(onchip_plain_to_gguf(plain, &packed), ONCHIP_INVALID_VALUE);
+  EXPECT_THAT(words, Each(0));
+  ASSERT_EQ(onchip_plain_to_compressed_tensors(plain, &packed, &scale, &zero_point, nullptr),
+            ONCHIP_OK);
+  EXPECT_THAT(words, ElementsAre(0xf210, 0xa7f0));
+  EXPECT_THAT(scales, Each(1));
+  EXPECT_EQ(zeros, 0x70);
+}
+
 TEST_F(CApi, KeepsEachThreadsLastError) {
   w.data = nullptr;
   ASSERT_NE(linear(), ONCHIP_OK);
