@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from rich.console import Console
 
 import onchip
-from onchip import _check, bench
+from onchip import _check, _inspect, bench
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -18,6 +18,9 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True)
     check = commands.add_parser("check", help="compare every operation with the fp64 reference")
     check.add_argument("--device", help="cpu, cuda or cuda:N (default: all that can be used)")
+    inspect = commands.add_parser("inspect", help="list a checkpoint's layers and whether they run")
+    inspect.add_argument("model", help="a folder, a file, a hub name, or OWNER/NAME/FILE.gguf")
+    inspect.add_argument("--revision", help="a branch, tag or commit on the hub")
     bench.add_suites(commands.add_parser("bench", help="time operations beside their peers"))
     return parser
 
@@ -29,6 +32,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if args.command == "check":
             return 0 if _check.run(console, args.device) else 1
+        if args.command == "inspect":
+            return 0 if _inspect.run(console, args.model, args.revision) else 1
         bench.run(console, args)
     except (MemoryError, OSError, RuntimeError, TypeError, ValueError) as error:
         print(f"onchip: {error}", file=sys.stderr)

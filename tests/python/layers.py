@@ -95,9 +95,10 @@ def random_blocks(kind, n, k, seed=0):
     """uint8 [N, bytes in a row], with finite scales of either sign."""
     random = np.random.default_rng(seed)
     values, size, halves = GGUF_BLOCKS[kind]
+    largest = 0.1 / 2 ** int(kind[1]) / (1 if values == 32 else 32)  # weights near 0.02
     blocks = random.integers(0, 256, (n, k // values, size), np.uint8)
     for start in halves:
-        scales = random.uniform(-0.5, 0.5, (*blocks.shape[:2], 1)) / values
+        scales = random.uniform(-largest, largest, (*blocks.shape[:2], 1))
         blocks[..., start : start + 2] = scales.astype(np.float16).view(np.uint8)
     return blocks.reshape(n, k // values * size)
 
