@@ -55,6 +55,12 @@ def backend(request):
     return Backend("cpu", uses_torch=request.param == "torch")
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    """For tests of PyTorch alone."""
+    return request.getfixturevalue("gpu").device if request.param == "cuda" else "cpu"
+
+
 @pytest.fixture(params=["float16", "bfloat16"])
 def dtype(request):
     return request.param
