@@ -5,6 +5,10 @@ from typing import Any, NoReturn
 import torch
 
 
+def refuse_backward(*arguments: Any) -> NoReturn:
+    raise RuntimeError("onchip has no backward pass; detach its inputs or use torch.no_grad()")
+
+
 class _WithoutBackward(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, result: torch.Tensor, *inputs: Any) -> torch.Tensor:
@@ -13,7 +17,7 @@ class _WithoutBackward(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: torch.Tensor) -> NoReturn:
-        raise RuntimeError("onchip has no backward pass; detach its inputs or use torch.no_grad()")
+        refuse_backward()
 
 
 def without_backward(result: torch.Tensor, *inputs: Any) -> Any:

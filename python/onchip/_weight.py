@@ -19,11 +19,12 @@ class Weight:
     made from, and keeps no reference to them.
     """
 
-    __slots__ = ("__weakref__", "_buffer", "_device", "_from_torch", "_packed")
+    __slots__ = ("__weakref__", "_buffer", "_device", "_form", "_from_torch", "_packed")
 
     def __init__(self, plain: _core.Plain, device: int, from_torch: bool) -> None:
         self._device = device
         self._from_torch = from_torch
+        self._form = plain.form()
         layout = plain.describe(device)
         self._buffer, address = _devices.allocate(device, layout.num_bytes)
         self._packed = layout.at(address)
@@ -142,6 +143,7 @@ class Weight:
             self._packed.copy(other._packed, stream)
         else:
             self._packed.pack(other._unpack(), stream)
+        self._form = other._form
         return self
 
     def dequantize(self) -> Array:
@@ -159,6 +161,7 @@ class Weight:
         """A weight with memory of its own."""
         clone = object.__new__(Weight)
         clone._device, clone._from_torch = self._device, self._from_torch
+        clone._form = self._form
         clone._buffer, address = _devices.allocate(self._device, self.nbytes)
         clone._packed = self._packed.at(address)
         return clone.copy_(self)
@@ -176,6 +179,26 @@ class Weight:
     def _beside(cls, source: Array, plain: _core.Plain) -> Weight:
         from_torch = is_tensor(source)
         return cls(plain, source.get_device() if from_torch else CPU, from_torch)
+
+    @classmethod
+    def _viewing(cls, buffer: Array, fields: list[int]) -> Weight:
+        """For one product with a framework's copy of `_as_tensor()`. It is not settled."""
+        weight = object.__new__(cls)
+        weight._buffer, weight._device = buffer, buffer.get_device()
+        weight._packed = _core.Packed.from_fields(
+            fields,
+            weight._device,
+            buffer.data_ptr(),
+            buffer.nbytes if buffer.is_contiguous() else 0,
+        )
+        return weight
+
+    def _as_tensor(self) -> Array:
+        """The packed bytes, not copied."""
+        if self._device != CPU:
+            return self._buffer
+        start = self._packed.address - self._buffer.ctypes.data
+        return _devices.import_torch().from_numpy(self._buffer[start : start + self.nbytes])
 
     def _unpack(self) -> _core.Plain:
         """The result may view this weight's buffer: drop it first."""

@@ -216,6 +216,8 @@ void bind_packed(nb::module_& module) {
       .def_ro("n", &onchip_weight::n)
       .def_ro("k", &onchip_weight::k)
       .def_ro("num_bytes", &onchip_weight::num_bytes)
+      .def_prop_ro("address",
+                   [](const onchip_weight& w) { return std::bit_cast<uintptr_t>(w.data); })
       .def("fields", fields_of)
       .def_static("from_fields", from_fields)
       .def("at",
