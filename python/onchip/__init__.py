@@ -1,11 +1,17 @@
 """Fast kernels for LLM inference: 4-bit weights times 16-bit activations, and softmax."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from onchip import _core, reference
 from onchip._checkpoint import load_checkpoint
 from onchip._checkpoint.entries import CheckpointError
 from onchip._linear import linear
 from onchip._scores import attention_key_scores, attention_probs, softmax
 from onchip._weight import Weight, quantize
+
+if TYPE_CHECKING:
+    from onchip.transformers import from_pretrained as from_pretrained
 
 __version__ = _core.version
 
@@ -21,3 +27,12 @@ __all__ = [
     "reference",
     "softmax",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """What needs PyTorch is imported on first use, and so is not in __all__."""
+    if name == "from_pretrained":
+        return importlib.import_module("onchip.transformers").from_pretrained
+    if name == "torch":
+        return importlib.import_module("onchip.torch")
+    raise AttributeError(f"module 'onchip' has no attribute {name!r}")

@@ -10,7 +10,7 @@ import numpy as np
 
 from onchip import _core, _devices
 from onchip._arrays import CPU, Array
-from onchip._checkpoint.entries import Checkpoint, CheckpointError, Entry
+from onchip._checkpoint.entries import Checkpoint, Entry
 from onchip._checkpoint.locate import locate, weights_in
 from onchip._weight import Weight
 
@@ -71,9 +71,7 @@ def pack(entry: Entry, plain: _core.Plain, device: int, use_torch: bool) -> Weig
     try:
         plain.describe(device)
     except RuntimeError as error:
-        raise CheckpointError(
-            f"{entry.file}: {entry.name}: it is {entry.format}; {error}"
-        ) from error
+        raise entry.error(f"it is {entry.format}; {error}") from error
     return Weight(plain, device, use_torch)
 
 

@@ -51,6 +51,9 @@ class Entry:
     read: Callable[[], Array] | None = None  # gives a _core.Plain if it is quantized
     refusal: str = ""  # why there is no `read`
 
+    def error(self, reason: str) -> CheckpointError:
+        return CheckpointError(f"{self.file}: {self.name}: {reason}")
+
     def load(self) -> Array:
         with blaming(self.file, self.name):
             if self.read is None:

@@ -1,0 +1,135 @@
+"""from_pretrained. transformers' own loader renames, ties and checks the tensors."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers.utils.logging import set_tqdm_hook
+
+from onchip import _devices
+from onchip._arrays import CPU, dtype_name
+from onchip._checkpoint import Source, as_tensor, open_checkpoint, pack, tracked
+from onchip._checkpoint.entries import CheckpointError, Entry
+from onchip._formats import WIDER_GGUF_TYPES
+from onchip._weight import Weight
+from onchip.torch import quantize_
+from onchip.torch._saving import describe_for_saving
+from onchip.transformers import _configs, _gguf, _surgery
+
+
+def from_pretrained(
+    path_or_hub_id: Source,
+    *,
+    device: Any = "cpu",
+    dtype: Any = None,
+    quantize: bool = False,
+    attn_implementation: str = "onchip",
+    revision: str | None = None,
+    progress: bool = True,
+) -> Any:
+    """A transformers model whose 4-bit layers and attention are onchip's.
+
+    `dtype` is that of activations and dense tensors; the default is the checkpoint's. With
+    `quantize`, dense linear layers are rounded to 4 bits as by `onchip.torch.quantize_`.
+    """
+    index = _devices.resolve(device)
+    checkpoint = open_checkpoint(path_or_hub_id, revision, True, _gguf.rotary_halves)
+    checkpoint.check()
+    config, generation, entries = _configs.describe(checkpoint)
+    for name, entry in entries.items():
+        # Refused now, as transformers would first stack their placeholders into real memory.
+        if entry.quantized and re.search(r"\.experts\.\d+\.", name):
+            raise entry.error("from_pretrained does not run quantized experts")
+    packed = any(entry.quantized for entry in entries.values())
+    needs_16_bits = index != CPU and (packed or quantize)
+    dtype = _choose_dtype(dtype, config.dtype, entries, needs_16_bits)
+
+    weights, tensors = _read(entries, index, dtype, progress)
+    with _without_progress_bars():
+        model, report = _configs.model_class(config, checkpoint.path).from_pretrained(
+            None,
+            config=config,
+            state_dict=dict(tensors),
+            dtype=dtype,
+            generation_config=generation,
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+        )
+    _check_filled(report, checkpoint.path, entries)
+    used = _surgery.install(model, weights, tensors, entries)
+    # A dense checkpoint may well hold the heads of other tasks.
+    if packed or checkpoint.metadata is not None:
+        for name in sorted(set(report["unexpected_keys"]) - used):
+            raise _error(checkpoint.path, entries, name, "the config's model has no such tensor")
+
+    if quantize:
+        quantize_(model)
+    describe_for_saving(model)
+    model.name_or_path = model.config.name_or_path = str(path_or_hub_id)
+    model.set_attn_implementation(attn_implementation)
+    return model.to(_devices.name_of(index)).eval()
+
+
+def _choose_dtype(
+    asked: Any, configured: Any, entries: dict[str, Entry], needs_16_bits: bool
+) -> torch.dtype:
+    usable = ["bfloat16", "float16"] + ([] if needs_16_bits else ["float32"])
+    if asked is None or asked == "auto":
+        stored = (entry.format for entry in entries.values() if entry.format.endswith("float16"))
+        asked = dtype_name(configured or next(stored, "float32"))
+        asked = asked if asked in usable else usable[0]
+    if dtype_name(asked) not in usable:
+        raise TypeError(
+            f"from_pretrained: dtype is {dtype_name(asked)}; pass {' or '.join(usable)}"
+            + " for 4-bit layers on a GPU" * needs_16_bits
+        )
+    dtype: torch.dtype = getattr(torch, dtype_name(asked))
+    return dtype
+
+
+def _read(
+    entries: dict[str, Entry], device: int, dtype: torch.dtype, progress: bool
+) -> tuple[dict[str, Weight], dict[str, Tensor]]:
+    """The 4-bit weights on `device`, and the dense tensors and placeholders on the CPU."""
+    weights, tensors = {}, {}
+    for name, entry in zip(entries, tracked(list(entries.values()), progress), strict=True):
+        if entry.quantized:
+            weights[name] = pack(entry, entry.load(), device, use_torch=True)
+            tensors[name] = _surgery.placeholder(weights[name], dtype)
+        else:
+            # GGUF's wider types arrive as float32, too large to keep until all are read.
+            tensor = as_tensor(entry.load())
+            tensors[name] = tensor.to(dtype) if entry.format in WIDER_GGUF_TYPES else tensor
+    return weights, tensors
+
+
+@contextlib.contextmanager
+def _without_progress_bars() -> Iterator[None]:
+    """Ours has shown the reading, which is what takes time."""
+    previous = set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
+    try:
+        yield
+    finally:
+        set_tqdm_hook(previous)
+
+
+def _check_filled(report: dict[str, Any], path: Path, entries: dict[str, Entry]) -> None:
+    """transformers would leave these at random values."""
+    for name, found, needed in sorted(report["mismatched_keys"]):
+        reason = f"it has shape {list(found)}, but the config's model needs {list(needed)}"
+        raise _error(path, entries, name, reason)
+    if missing := sorted(report["missing_keys"]):
+        others = f", as are {len(missing) - 1} more" if missing[1:] else ""
+        raise _error(path, entries, missing[0], f"it is missing{others}")
+
+
+def _error(path: Path, entries: dict[str, Entry], name: str, reason: str) -> CheckpointError:
+    if name in entries:
+        return entries[name].error(reason)
+    return CheckpointError(f"{path}: {name}: {reason}")
