@@ -110,6 +110,7 @@ def with_group(**changes):
         ("gptq", {"quant_method": "awq"}, "g_idx does not belong"),
         ("awq", {"quant_method": "gptq"}, "scales has shape"),
         *[("awq", {"version": name}, name.lower()) for name in ("GEMV", "gemv_fast", "marlin")],
+        ("awq", {"group_size": 144}, "group_size is 144, but its shapes are those of 128"),
         ("awq", {"backend": "llm-awq"}, "llm-awq"),
         ("awq", {"format": "llm-awq"}, "llm-awq"),
         ("compressed", compressed_config(num_bits=8), "num_bits is 8"),

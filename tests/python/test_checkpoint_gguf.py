@@ -95,6 +95,7 @@ def test_damage_is_named(tmp_path):
         (b"", "cannot be read as GGUF"),
         (changed(4, "<I", 1), "version 1"),
         (changed(4, ">I", 3), "big-endian"),
+        (changed(8, "<Q", 0), "more data than its header lists"),
         (changed(types + 8, "<Q", 2**40), "damaged"),
         (changed(record + 4, "<Q", 250), NAME, "block size"),
         (changed(record + 20, "<I", 31), NAME, "type 31"),

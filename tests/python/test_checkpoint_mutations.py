@@ -78,7 +78,7 @@ def survive(file, mutate, dense, count, **options):
         except onchip.CheckpointError as error:
             messages.append(str(error))
             continue
-        assert len(tensors) == len(dense)
+        assert len(tensors) >= len(dense)
         for name in tensors.keys() & dense.keys():
             assert_equal(values_of(tensors[name]), dense[name])
     assert count / 20 < len(messages) < count

@@ -120,7 +120,7 @@ def _entries(
             yield entry(
                 read=functools.partial(_read, file, start, byte_shape, kind.name, shape, rows)
             )
-    if header.records and header.data.size > int(header.data_offset) + expected:
+    if header.data.size > int(header.data_offset) + expected:
         raise CheckpointError(f"{file}: it holds more data than its header lists")
 
 

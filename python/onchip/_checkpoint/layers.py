@@ -121,13 +121,8 @@ def _read(parts: Parts, bias: Entry | None, scheme: Scheme) -> _core.Plain:
 
     form = plain.form()
     if scheme.group_size is not None:
-        # A g_idx is only bounded by the size.
-        expected = 1 if scheme.group_size == -1 else -(-form.k // scheme.group_size)
-        if form.num_groups != expected:
-            raise ValueError(
-                f"it has {form.num_groups} groups, but K = {form.k} with the config's group_size "
-                f"{scheme.group_size} needs {expected}"
-            )
+        indexed = any(part.endswith("g_idx") for part in parts)
+        _check_groups(form, scheme.group_size, indexed)
     if scheme.symmetric and form.zero_points:
         raise ValueError(
             plain.warning or "the config says that it is symmetric, but its zero points are not"
@@ -142,3 +137,19 @@ def _read(parts: Parts, bias: Entry | None, scheme: Scheme) -> _core.Plain:
             stacklevel=1,
         )
     return plain
+
+
+def _check_groups(form: _core.Form, group_size: int, indexed: bool) -> None:
+    """What a single layer may be, but a checkpoint with this group size is not."""
+    needed = 1 if group_size == -1 else -(-form.k // group_size)
+    if form.num_groups != needed:
+        raise ValueError(
+            f"it has {form.num_groups} groups, but K = {form.k} with the config's group_size "
+            f"{group_size} needs {needed}"
+        )
+    # A wrong size can fit too, with a short last group.
+    whole, rest = divmod(form.k, max(needed, 1))
+    if not indexed and needed > 1 and not rest and whole.bit_count() == 1 and whole != group_size:
+        raise ValueError(
+            f"the config's group_size is {group_size}, but its shapes are those of {whole}"
+        )
