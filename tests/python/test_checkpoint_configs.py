@@ -15,7 +15,7 @@ V2 = {"bits": 4, "group_size": 128, "sym": False, "desc_act": True}
 @pytest.mark.parametrize(
     ("format", "files"),
     [
-        ("gptq", {"quantize_config.json": {"bits": 4, "group_size": 128}}),
+        ("gptq", {"quantize_config.json": {"bits": 4.0, "group_size": 128.0}}),
         ("gptq", {"config.json": {"text_config": {"quantization_config": GPTQ}}}),
         ("gptq", {"quantize_config.json": GPTQ | {"desc_act": True, "static_groups": True}}),
         ("gptq", {"quantize_config.json": GPTQ | {"pack_dtype": "int32", "rotation": None}}),
@@ -75,6 +75,7 @@ def test_names_beat_patterns_and_those_classes(tmp_path):
     for group in groups.values():
         group["format"] = "pack-quantized"
     model.put(UP, group_size=32, symmetric=True)
+    model.put("vision.embed_patches", shape=(8, 128))
     model.put("model.layers.0.mlp.up_proj", group_size=64, symmetric=True)
     assert_holds(onchip.load_checkpoint(model.write(tmp_path)), model.dense)
 

@@ -1,5 +1,6 @@
 """Seeded damage to headers and configs ends in a CheckpointError or in the right tensors."""
 
+import contextlib
 import json
 import random
 
@@ -116,3 +117,15 @@ def test_gguf_headers(tmp_path):
     end = file.read_bytes().index(b"attn_output") + 64
     expected = as_in_gguf({name: dense[name] for name in names})
     survive(file, lambda data, rng: with_other_bytes(data, end, rng), expected, 1000)
+
+
+def test_a_model_with_a_damaged_header_is_refused_or_unchanged(tmp_path):
+    models = pytest.importorskip("models")
+    file = Model.random().write(tmp_path) / "model.safetensors"
+    expected = models.logits_of(onchip.from_pretrained(tmp_path))
+    whole, rng = file.read_bytes(), random.Random(0)
+    for _ in range(300):
+        file.unlink()  # the last model may still map it
+        file.write_bytes(with_other_header(whole, rng))
+        with contextlib.suppress(onchip.CheckpointError):
+            assert_equal(models.logits_of(onchip.from_pretrained(tmp_path)), expected)

@@ -150,6 +150,7 @@ def test_generation_follows_its_config_and_compiles_with_a_static_cache(device, 
         (lambda m: m.config.update(num_hidden_layers=1), "the config's model has no such tensor"),
         (lambda m: m.config.update(attention_bias=True), "k_proj.bias: it is missing, as are 7"),
         (lambda m: m.config.update(hidden_size="256"), "config.json: "),
+        (lambda m: m.config.update(hidden_act="none"), "cannot build the model of its config"),
         (lambda m: m.put("model.layers.0.mlp.experts.0.up", shape=(8, 128)), "quantized experts"),
     ],
 )
@@ -157,6 +158,17 @@ def test_nothing_is_left_at_a_random_value(change, reason, tmp_path):
     change(source := Model.random())
     with refusal(reason):
         load(source.write(tmp_path))
+
+
+def test_falcons_own_kind_of_linear_is_replaced(tmp_path):
+    sizes = {"hidden_size": 128, "num_attention_heads": 2, "num_hidden_layers": 1, "vocab_size": 96}
+    dense = transformers.FalconForCausalLM(transformers.FalconConfig(**sizes)).eval()
+    dense.save_pretrained(tmp_path)
+    content = dense.config.to_dict() | {"quantization_config": GPTQ}
+    source = Model("gptq", content, load_file(tmp_path / "model.safetensors"), {})
+    source.put(name := "transformer.h.0.mlp.dense_h_to_4h", shape=(512, 128))
+    dense.get_submodule(name).weight.data = torch.tensor(source.dense[f"{name}.weight"]).float()
+    assert_same_logits(load(source.write(tmp_path)), dense)
 
 
 def test_a_layer_that_is_no_linear_is_refused(tmp_path):

@@ -116,7 +116,10 @@ def _normalized(options: Any, synonyms: dict[str, str] | None = None) -> Options
     result: Options = {}
     for key, value in options.items():
         key = (synonyms or {}).get(key.lower(), key.lower())
-        value = value.lower() if isinstance(value, str) else value
+        if isinstance(value, str):
+            value = value.lower()
+        elif isinstance(value, float) and value.is_integer():
+            value = int(value)
         if (
             value is not None
             and (first := result.setdefault(key, value)) is not value
@@ -202,8 +205,8 @@ def _group_of(groups: list[Options], module: str) -> Options:
         str(target): group for group in groups for target in _get(group, "targets", list, [])
     }
     patterns = (t for t in sorted(targets) if t.startswith("re:") and _matches(t[3:], module))
-    kind = "Embedding" if "embed" in module.rpartition(".")[2] else "Linear"
-    for target in module, *patterns, kind:
+    classes = ["Embedding", "Linear"] if "embed" in module.rpartition(".")[2] else ["Linear"]
+    for target in module, *patterns, *classes:
         if target in targets:
             return targets[target]
     if len(groups) == 1:

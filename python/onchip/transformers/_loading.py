@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -51,16 +49,9 @@ def from_pretrained(
     dtype = _choose_dtype(dtype, config.dtype, entries, needs_16_bits)
 
     weights, tensors = _read(entries, index, dtype, progress)
-    with _without_progress_bars():
-        model, report = _configs.model_class(config, checkpoint.path).from_pretrained(
-            None,
-            config=config,
-            state_dict=dict(tensors),
-            dtype=dtype,
-            generation_config=generation,
-            ignore_mismatched_sizes=True,
-            output_loading_info=True,
-        )
+    model, report = _build(
+        checkpoint.path, config, tensors, dtype=dtype, generation_config=generation
+    )
     _check_filled(report, checkpoint.path, entries)
     used = _surgery.install(model, weights, tensors, entries)
     # A dense checkpoint may well hold the heads of other tasks.
@@ -109,14 +100,26 @@ def _read(
     return weights, tensors
 
 
-@contextlib.contextmanager
-def _without_progress_bars() -> Iterator[None]:
-    """Ours has shown the reading, which is what takes time."""
-    previous = set_tqdm_hook(lambda bar, args, options: bar(*args, **options | {"disable": True}))
+def _build(path: Path, config: Any, tensors: dict[str, Tensor], **options: Any) -> Any:
+    """The model, and transformers' report on what did not fit."""
+    model_class = _configs.model_class(config, path)
+    # Our progress bar has shown the reading, which is what takes time.
+    hook = set_tqdm_hook(lambda bar, args, settings: bar(*args, **settings | {"disable": True}))
     try:
-        yield
+        return model_class.from_pretrained(
+            None,
+            config=config,
+            state_dict=dict(tensors),
+            ignore_mismatched_sizes=True,
+            output_loading_info=True,
+            **options,
+        )
+    except Exception as error:  # each model fails on a wrong config in its own way
+        raise CheckpointError(
+            f"{path}: transformers cannot build the model of its config: {error!r}"
+        ) from error
     finally:
-        set_tqdm_hook(previous)
+        set_tqdm_hook(hook)
 
 
 def _check_filled(report: dict[str, Any], path: Path, entries: dict[str, Entry]) -> None:

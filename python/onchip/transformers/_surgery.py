@@ -37,7 +37,7 @@ def install(
         embeddings = [each for each in modules.values() if isinstance(each, nn.Embedding)]
         if embeddings:  # and with it an output layer that is tied to it
             table = embeddings[0].weight
-            table.data = weights[source].dequantize().to(table)
+            table.data = weights[source].dequantize().to(table.dtype)
             continue
         for name, module in modules.items():
             if not _only_multiplies(module):
