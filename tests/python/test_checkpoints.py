@@ -204,7 +204,7 @@ def test_loading_leaves_pytorch_alone_and_importing_the_file_libraries(child_env
 
 def test_progress_shows_on_a_terminal_only(monkeypatch, capsys, tmp_path):
     onchip.load_checkpoint(Model.random().write(tmp_path))
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("FORCE_COLOR", "1")
     monkeypatch.setenv("TERM", "xterm")
     onchip.load_checkpoint(tmp_path, progress=False)
     assert capsys.readouterr() == ("", "")
