@@ -54,10 +54,10 @@ def from_pretrained(
     )
     _check_filled(report, checkpoint.path, entries)
     used = _surgery.install(model, weights, tensors, entries)
+    unused = set(report["unexpected_keys"]) - used
     # A dense checkpoint may well hold the heads of other tasks.
-    if packed or checkpoint.metadata is not None:
-        for name in sorted(set(report["unexpected_keys"]) - used):
-            raise _error(checkpoint.path, entries, name, "the config's model has no such tensor")
+    if unused and (packed or checkpoint.metadata is not None):
+        raise _error(checkpoint.path, entries, min(unused), "the config's model has no such tensor")
 
     if quantize:
         quantize_(model)
