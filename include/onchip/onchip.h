@@ -43,7 +43,11 @@ typedef enum onchip_dtype {
   ONCHIP_BOOL = 6 /* one byte */
 } onchip_dtype;
 
-typedef enum onchip_device_type { ONCHIP_CPU = 0, ONCHIP_CUDA = 1 } onchip_device_type;
+typedef enum onchip_device_type {
+  ONCHIP_CPU = 0,
+  ONCHIP_CUDA = 1,
+  ONCHIP_TENSTORRENT = 2 /* such a tensor is in host memory, and each call sends it to the chip */
+} onchip_device_type;
 
 typedef struct onchip_device {
   int32_t type;  /* an onchip_device_type */

@@ -26,8 +26,9 @@ namespace {
 
 void* address_of(uintptr_t address) { return std::bit_cast<void*>(address); }
 
-// -1 is the CPU, as torch.Tensor.get_device() has it.
+// -1 is the CPU, as torch.Tensor.get_device() has it, and -2 a Tenstorrent chip.
 onchip_device device_of(int index) {
+  if (index == -2) return {ONCHIP_TENSTORRENT, 0};
   return index < 0 ? onchip_device{ONCHIP_CPU, 0} : onchip_device{ONCHIP_CUDA, index};
 }
 

@@ -22,7 +22,7 @@ static_assert(ONCHIP_FAILED == static_cast<int>(StatusCode::kFailed));
 static_assert(ONCHIP_BOOL == static_cast<int>(DType::kBool));
 static_assert(ONCHIP_CAUSAL_TOP_LEFT == static_cast<int>(Causal::kTopLeft));
 static_assert(ONCHIP_MAX == static_cast<int>(Reduce::kMax));
-static_assert(ONCHIP_CUDA == static_cast<int>(DeviceType::kCuda));
+static_assert(ONCHIP_TENSTORRENT == static_cast<int>(DeviceType::kTenstorrent));
 
 inline Device from_c(onchip_device device) {
   return {static_cast<DeviceType>(device.type), device.index};

@@ -6,7 +6,7 @@
 
 namespace onchip {
 
-enum class DeviceType : int32_t { kCpu, kCuda };
+enum class DeviceType : int32_t { kCpu, kCuda, kTenstorrent };
 
 struct Device {
   DeviceType type = DeviceType::kCpu;
@@ -18,6 +18,7 @@ struct Device {
 inline std::ostream& operator<<(std::ostream& out, Device device) {
   if (device == Device{}) return out << "cpu";
   if (device.type == DeviceType::kCuda) return out << "cuda:" << device.index;
+  if (device == Device{DeviceType::kTenstorrent}) return out << "tenstorrent";
   return out << "device {" << static_cast<int>(device.type) << ", " << device.index << "}";
 }
 
