@@ -21,6 +21,7 @@ find_package(Threads REQUIRED)
 include(cmake/cpu.cmake)
 include(cmake/cuda.cmake)
 add_subdirectory(src)
+add_subdirectory(src/tenstorrent)
 
 if(SKBUILD OR ONCHIP_DEVELOP)
   add_subdirectory(src/binding)

@@ -13,6 +13,8 @@ import numpy as np
 from onchip import _core
 from onchip._arrays import CPU, Array
 
+TENSTORRENT = -2  # its arrays lie in host memory
+
 _CACHE_LINE = 64
 
 
@@ -30,9 +32,12 @@ def resolve(device: Any) -> int:
     """The index of a usable device, given as a string or a torch.device."""
     if str(device) in ("cpu", "cpu:0"):
         return CPU
+    if str(device) == "tenstorrent":
+        _core.device_name(TENSTORRENT)  # raises what is missing
+        return TENSTORRENT
     match = re.fullmatch(r"cuda(?::(\d{1,4}))?", str(device))
     if match is None:
-        raise ValueError(f"device is {device!r}; pass 'cpu', 'cuda' or 'cuda:N'")
+        raise ValueError(f"device is {device!r}; pass 'cpu', 'cuda', 'cuda:N' or 'tenstorrent'")
     if match[1] is None and _torch_has_gpu():
         index: int = import_torch().cuda.current_device()
     else:
@@ -51,7 +56,7 @@ def _torch_has_gpu() -> bool:
 
 
 def name_of(device: int) -> str:
-    return "cpu" if device == CPU else f"cuda:{device}"
+    return {CPU: "cpu", TENSTORRENT: "tenstorrent"}.get(device) or f"cuda:{device}"
 
 
 def best() -> str:
@@ -70,7 +75,7 @@ def _stream_getter() -> Callable[[int], int]:
 
 
 def current_stream(device: int) -> int:
-    return 0 if device == CPU else _stream_getter()(device)
+    return 0 if device < 0 else _stream_getter()(device)
 
 
 def allocate(device: int, num_bytes: int) -> tuple[Array, int]:

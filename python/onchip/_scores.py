@@ -24,15 +24,16 @@ def softmax(
     mask: Array | None = None,
     causal: bool | str = False,
     out: Array | None = None,
+    device: str | None = None,
 ) -> Array:
     """softmax(scale * x + mask) along `dim`. `out` may be x.
 
     A boolean mask keeps what is true, a float mask is added, and both broadcast. `causal=True`
     aligns the last row with the last column, and "top_left" the first with the first. A row with
-    nothing kept gives zeros.
+    nothing kept gives zeros. `device="tenstorrent"` sends bfloat16 host arrays to that chip.
     """
     _check_output("softmax", out)
-    return run_softmax(x, dim, scale, mask, causal, out)
+    return run_softmax(x, dim, scale, mask, causal, out, device=device)
 
 
 def attention_probs(
@@ -45,15 +46,16 @@ def attention_probs(
     window: int | None = None,
     softcap: float | None = None,
     out: Array | None = None,
+    device: str | None = None,
 ) -> Array:
     """softmax(scale * q @ k.T + mask), as [batch, heads, queries, keys].
 
     q and k are [batch, heads, tokens, dim], and k's heads may divide q's. `scale` defaults to
-    1 / sqrt(dim); `mask` and `causal` are those of `softmax`. With `causal`, `window` keeps that
-    many keys up to the query's own. `softcap` bounds the scaled scores by softcap * tanh.
+    1 / sqrt(dim); `mask`, `causal` and `device` are those of `softmax`. With `causal`, `window`
+    keeps that many keys up to the query's own. `softcap` bounds scaled scores by softcap * tanh.
     """
     _check_output("attention_probs", out)
-    return run_attention(q, k, None, scale, mask, causal, window, softcap, out)
+    return run_attention(q, k, None, scale, mask, causal, window, softcap, out, device=device)
 
 
 def attention_key_scores(
@@ -84,6 +86,7 @@ def run_softmax(
     causal: bool | str,
     out: Array | None,
     overlap: bool = True,
+    device: str | None = None,
 ) -> Array:
     """A float64 `out` selects the reference. Only benchmarks turn `overlap` off."""
     op = "softmax"
@@ -93,6 +96,9 @@ def run_softmax(
     result = _outputs.new_like(x, x_view[3] or (1,)) if out is None else out
     out_view = view(op, "out", result)
     gradient = _outputs.wants_gradient(op, out, x, mask)
+    if device is not None:
+        x_view, out_view = _sent(op, "x", x_view, device), _sent(op, "out", out_view, device)
+        mask_view = mask_view and _sent(op, "mask", mask_view, device)
     stream = _devices.current_stream(x_view[2])
     _core.softmax(x_view, as_integer(op, "dim", dim, 32), mask_view, out_view, options, stream)
     return _outputs.finish(result, out, gradient, x, mask)
@@ -109,6 +115,7 @@ def run_attention(
     softcap: float | None,
     out: Array | None,
     overlap: bool = True,
+    device: str | None = None,
 ) -> Array:
     """`out` and `overlap` are those of `run_softmax`."""
     op, q_view, k_view, shape = attention_operands(q, k, reduce)
@@ -119,9 +126,13 @@ def run_attention(
     result = _outputs.new_like(q, shape, float32=bool(reduce)) if out is None else out
     out_view = view(op, "out", result)
     gradient = _outputs.wants_gradient(op, out, q, k, mask)
+    if device is not None:
+        q_view, k_view = _sent(op, "q", q_view, device), _sent(op, "k", k_view, device)
+        out_view = _sent(op, "out", out_view, device)
+        mask_view = mask_view and _sent(op, "mask", mask_view, device)
     stream = _devices.current_stream(q_view[2])
     scratch = 0, 0
-    if q_view[2] != CPU:
+    if q_view[2] >= 0:
         tokens = _loadable(q), _loadable(k)
         q_view = q_view if tokens[0] is q else view(op, "q", tokens[0])
         k_view = k_view if tokens[1] is k else view(op, "k", tokens[1])
@@ -153,6 +164,18 @@ def reduction(name: Any) -> int:
     if not isinstance(name, str) or name not in _REDUCTIONS:
         raise ValueError(f"attention_key_scores: reduce is {name!r}; pass 'sum' or 'max'")
     return _REDUCTIONS[name]
+
+
+def _sent(op: str, name: str, host: View, device: Any) -> View:
+    """The same memory, marked to be sent to `device`."""
+    if not isinstance(device, str) or device != "tenstorrent":
+        raise ValueError(
+            f"{op}: device is {device!r}; pass 'tenstorrent', or None to compute where the arrays are"
+        )
+    address, dtype, place, shape, strides = host
+    if place != CPU:
+        raise ValueError(f"{op}: {name} is on cuda:{place}; for tenstorrent, pass host arrays")
+    return address, dtype, _devices.TENSTORRENT, shape, strides
 
 
 def _loadable(tokens: Array) -> Array:

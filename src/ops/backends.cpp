@@ -1,6 +1,7 @@
 #include "ops/backends.h"
 
 #include "reference/backend.h"
+#include "tenstorrent/backend.h"
 #ifdef ONCHIP_WITH_HIGHWAY
 #include "cpu/backend.h"
 #endif
@@ -18,8 +19,13 @@ Status find_backend(Device device, const Backend*& backend) {
 #endif
     return Status::ok();
   }
+  if (device == Device{DeviceType::kTenstorrent}) {
+    backend = &tenstorrent::backend();
+    return Status::ok();
+  }
   if (device.type != DeviceType::kCuda) {
-    return invalid_value("there is no ", device, "; pass the CPU with index 0, or a CUDA device");
+    return invalid_value("there is no ", device,
+                         "; pass the CPU or Tenstorrent with index 0, or a CUDA device");
   }
 #ifdef ONCHIP_WITH_CUDA
   backend = &cuda::backend();
