@@ -27,7 +27,7 @@ constexpr int32_t kBatchTiles = 6;
 constexpr int32_t kStatsSlot = kBatchTiles;
 constexpr int32_t kSpareSlot = kBatchTiles + 1;
 
-// The circular buffers in L1. Those from kMaskRing on are float32.
+// The circular buffers in L1.
 enum Ring : uint32_t {
   kQueryRing,
   kKeyRing,
@@ -41,6 +41,8 @@ enum Ring : uint32_t {
   kInboxRing,
   kNumRings
 };
+
+constexpr bool is_float32(uint32_t ring) { return ring >= kMaskRing; }
 
 // The buffers in DRAM.
 enum Operand : uint32_t {

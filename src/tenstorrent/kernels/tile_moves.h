@@ -49,12 +49,25 @@ inline void start_copying(Ring ring) {
 #endif
 }
 
+// For float32 the unpacker writes the register itself. Blackhole's copy_tile follows that with an
+// undefined instruction, against a race with the packer that our taking turns with it rules out.
+inline void copy_first_tile(Ring ring, int32_t slot) {
+#ifdef TRISC_MATH
+  if (is_float32(ring)) {
+    math::math_unpack_to_dest_math_ready();
+    math::set_dst_write_addr<DstTileLayout::Default, DstTileShape::Tile32x32, true>(slot);
+    return math::math_unpack_to_dest_tile_ready();
+  }
+#endif
+  copy_tile(ring, 0, slot);
+}
+
 // Moves a ring's first tiles into consecutive registers.
 [[gnu::noinline]] inline void take(Ring ring, int32_t slot, int32_t num_tiles = 1) {
   start_copying(ring);
   for (int32_t i = 0; i < num_tiles; ++i) {
     cb_wait_front(ring, 1);
-    copy_tile(ring, 0, slot + i);
+    copy_first_tile(ring, slot + i);
     cb_pop_front(ring, 1);
   }
 }

@@ -12,8 +12,8 @@ struct Chip {
 };
 
 // As TT-Metalium 0.59 reports them on the simulator.
-inline constexpr Chip kWormhole{.cols = 8, .rows = 8, .l1_bytes = 1'399'232};
-inline constexpr Chip kBlackhole{.cols = 13, .rows = 10, .l1_bytes = 1'470'000};
+inline constexpr Chip kWormhole{.cols = 8, .rows = 8, .l1_bytes = 1'401'888};
+inline constexpr Chip kBlackhole{.cols = 13, .rows = 10, .l1_bytes = 1'474'560};
 // The chip of arXiv 2407.13885, with 1 MiB a core and Wormhole's firmware. It can only be planned.
 inline constexpr Chip kGrayskull{
     .cols = 12, .rows = 10, .l1_bytes = (1 << 20) - (1'499'136 - kWormhole.l1_bytes)};

@@ -29,7 +29,7 @@ struct Plan {
 };
 
 constexpr int32_t tile_bytes_of(uint32_t ring) {
-  return ring >= kMaskRing ? kWideTileBytes : kTileBytes;
+  return is_float32(ring) ? kWideTileBytes : kTileBytes;
 }
 
 // None if L1 cannot take even one strip. The shape is not empty, and its sizes fit 31 bits.
