@@ -64,11 +64,14 @@ def describe_simulated_chips(home: Path) -> None:
     ):
         shutil.copy(cores / real, cores / simulated)  # which has a tiny grid
         # ttsim stops on this release's Ethernet firmware, and refuses Blackhole's DRAM at x = 0.
+        # wolfpine answers only at the third endpoint of each remaining channel.
         text = re.sub(r"(?ms)^eth:.*?\]", "eth: []", (chips / real).read_text())
         if chip == "blackhole":
-            view = "{channel: %d, eth_endpoint: 0, worker_endpoint: 0, address_offset: 0}"
+            view = "{channel: %d, eth_endpoint: 2, worker_endpoint: 2, address_offset: 0}"
             views = ", ".join(view % channel for channel in range(4, 8))
-            text = re.sub(r"(?ms)^dram_views:.*?(?=^dram_view_size)", f"dram_views: [{views}]\n", text)
+            text = re.sub(
+                r"(?ms)^dram_views:.*?(?=^dram_view_size)", f"dram_views: [{views}]\n", text
+            )
         (home / f"{chip}.yaml").write_text(text)
 
 

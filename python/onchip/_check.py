@@ -15,7 +15,11 @@ from onchip._samples import Layer, LayerSpec
 
 Results = Iterator[tuple[str, str, Array, Array]]  # operation, case, result, exact result
 
-_DTYPES = {"cpu": ("float16", "float32"), "cuda": ("float16", "bfloat16")}
+_DTYPES = {
+    "cpu": ("float16", "float32"),
+    "cuda": ("float16", "bfloat16"),
+    "tenstorrent": ("bfloat16",),
+}
 
 _LINEAR_CASES = (
     (1, LayerSpec(2048, 1024)),
@@ -30,7 +34,7 @@ def run(console: Console, device: str | None) -> bool:
     """Whether all is well on `device`, or on every device that onchip can use."""
     console.print(f"onchip {onchip.__version__}")
     devices = []
-    for name in ["cpu", "cuda"] if device is None else [device]:
+    for name in _DTYPES if device is None else [device]:
         try:
             index = _devices.resolve(name)
         except RuntimeError as reason:
@@ -45,13 +49,25 @@ def run(console: Console, device: str | None) -> bool:
     verdicts = []
     for name in devices:
         for dtype in _DTYPES[name.partition(":")[0]]:
-            for op, case, y, exact in chain(_linear(name, dtype), _scores(name, dtype)):
-                error, bound = _samples.relative_error(y, exact), _samples.tolerance(y)
+            for op, case, y, exact in _results(name, dtype):
+                error = _samples.relative_error(y, exact)
+                bound = (
+                    _samples.TENSTORRENT_TOLERANCE
+                    if name == "tenstorrent"
+                    else _samples.tolerance(y)
+                )
                 verdicts.append("ok" if error <= bound else "FAILED")
                 table.add_row(op, name, dtype, case, f"{error:.1e}", f"{bound:.0e}", verdicts[-1])
     console.print(table)
     console.print(f"{verdicts.count('ok')} of {len(verdicts)} checks are within their bound")
     return "FAILED" not in verdicts
+
+
+def _results(device: str, dtype: str) -> Results:
+    if device == "tenstorrent":
+        return _scores("cpu", dtype, ("softmax", "attention_probs"), device=device)
+    ops = "softmax", "attention_probs", "attention_key_scores"
+    return chain(_linear(device, dtype), _scores(device, dtype, ops))
 
 
 def _linear(device: str, dtype: str) -> Results:
@@ -63,9 +79,9 @@ def _linear(device: str, dtype: str) -> Results:
         yield "linear", f"M = {m}, {spec}", y, onchip.reference.linear(x, w, bias)
 
 
-def _scores(device: str, dtype: str) -> Results:
-    q, k = _samples.activations((2, 1, 4, 150, 64), dtype, device)
-    cases = ("softmax", [q]), ("attention_probs", [q, k]), ("attention_key_scores", [q, k])
-    for op, arrays in cases:
-        y, exact = (getattr(each, op)(*arrays, causal=True) for each in (onchip, onchip.reference))
-        yield op, "4 x 150 x 64, causal", y, exact
+def _scores(memory: str, dtype: str, ops: tuple[str, ...], **options: str) -> Results:
+    q, k = _samples.activations((2, 1, 4, 150, 64), dtype, memory)
+    for op in ops:
+        arrays = [q] if op == "softmax" else [q, k]
+        y = getattr(onchip, op)(*arrays, causal=True, **options)
+        yield op, "4 x 150 x 64, causal", y, getattr(onchip.reference, op)(*arrays, causal=True)

@@ -23,7 +23,7 @@ def import_torch() -> ModuleType:
         import torch
     except ImportError as error:
         raise RuntimeError(
-            "onchip allocates GPU memory through PyTorch: pip install 'onchip[torch]'"
+            "onchip gets GPU memory and bfloat16 samples from PyTorch: pip install 'onchip[torch]'"
         ) from error
     return torch
 

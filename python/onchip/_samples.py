@@ -14,6 +14,7 @@ from onchip._weight import Weight
 
 # The bound on relative L2 error against fp64, by the result's dtype.
 TOLERANCES = {"float16": 5e-4, "bfloat16": 4e-3, "float32": 2e-5}
+TENSTORRENT_TOLERANCE = 1e-2
 
 
 @dataclasses.dataclass(frozen=True)

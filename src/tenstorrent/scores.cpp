@@ -155,16 +155,12 @@ Status softmax(const SoftmaxProblem& problem) {
   constexpr const char* kOp = "softmax";
   ONCHIP_TRY(check_dtypes({kOp, "x", problem.x}, problem.mask));
   Tiling tiling = tiling_of(problem.x, /*transposed=*/true);
-  ScoresShape shape{.num_heads = tiling.num_matrices,
-                    .num_queries = tiling.rows,
-                    .num_keys = tiling.cols,
-                    .masked = problem.mask.has_value()};
+  ScoresShape shape{tiling.num_matrices, tiling.rows, tiling.cols};
   if (problem.options.causal == Causal::kNone) {
-    // Rows are alike, so they are packed without gaps, and any core can take any 32 of them.
     tiling.pitch = tiling.rows;
-    shape.num_heads = ceil_div(tiling.num_matrices * tiling.rows, kTileSide);
-    shape.num_queries = kTileSide;
+    shape = softmax_shape(tiling.num_matrices * tiling.rows, tiling.cols);
   }
+  shape.masked = problem.mask.has_value();
   const Tiled x{"x", problem.x, tiling};
   ONCHIP_TRY(check_size(kOp, x));
   return run({.op = kOp,

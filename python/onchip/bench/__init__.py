@@ -6,12 +6,13 @@ import argparse
 import importlib.util
 import json
 from pathlib import Path
+from types import ModuleType
 
 from rich.console import Console
 
 import onchip
 from onchip import _core, _devices
-from onchip.bench import linear, probs, shapes, softmax, splitk, sram
+from onchip.bench import linear, probs, shapes, softmax, splitk, sram, tenstorrent
 
 _SUITES = {"linear": linear, "splitk": splitk, "softmax": softmax, "probs": probs, "sram": sram}
 
@@ -21,9 +22,10 @@ def add_suites(parser: argparse.ArgumentParser) -> None:
     for name, suite in _SUITES.items():
         command = suites.add_parser(name, help=suite.__doc__, description=suite.__doc__)
         add = command.add_argument
-        add("--device", help="cpu, cuda or cuda:N (default: the GPU if it can run the suite)")
+        devices = "cpu, cuda, cuda:N or tenstorrent" if suite is sram else "cpu, cuda or cuda:N"
+        add("--device", help=f"{devices} (default: the GPU if it can run the suite)")
         add("--shape", type=shapes.parse, nargs="+", action="extend", metavar="KxN")
-        add("--dtype", choices=["float16", "bfloat16", "float32"], default="float16")
+        add("--dtype", choices=["float16", "bfloat16", "float32"])
         add("--json", type=Path, metavar="FILE", help="write the figures there too")
         add("--plot", type=Path, metavar="FILE", help="draw them there (needs matplotlib)")
         if suite in (linear, splitk):
@@ -32,12 +34,17 @@ def add_suites(parser: argparse.ArgumentParser) -> None:
 
 
 def run(console: Console, args: argparse.Namespace) -> None:
-    suite = _SUITES[args.suite]
     _check_outputs(args)
-    needs_cpu = args.dtype == "float32" and suite is not softmax
-    index = _devices.resolve(args.device or ("cpu" if needs_cpu else _devices.best()))
-    device = _devices.name_of(index)
-    hardware = _core.device_name(index)
+    if args.device == "tenstorrent":
+        suite: ModuleType = tenstorrent
+        device, hardware = args.device, "planned, not timed"
+        args.dtype = args.dtype or "bfloat16"
+    else:
+        suite = _SUITES[args.suite]
+        args.dtype = args.dtype or "float16"
+        needs_cpu = args.dtype == "float32" and suite is not softmax
+        index = _devices.resolve(args.device or ("cpu" if needs_cpu else _devices.best()))
+        device, hardware = _devices.name_of(index), _core.device_name(index)
     console.print(f"onchip {onchip.__version__} on {device} ({hardware}), {args.dtype}")
 
     rows = suite.measure(console, args, device)

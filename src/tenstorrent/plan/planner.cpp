@@ -67,6 +67,11 @@ int64_t longest(Fits fits) {
 
 }  // namespace
 
+ScoresShape softmax_shape(int64_t num_rows, int64_t num_cols) {
+  return {
+      .num_heads = ceil_div(num_rows, kTileSide), .num_queries = kTileSide, .num_keys = num_cols};
+}
+
 int32_t Plan::num_bands() const { return ceil_div(strips_per_core(split), split.band_strips); }
 
 int64_t Plan::l1_bytes() const {

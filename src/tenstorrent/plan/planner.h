@@ -18,6 +18,9 @@ struct ScoresShape {
   bool masked = false;
 };
 
+// Without `causal` all rows are alike, so any core can take any 32 of them as a head.
+ScoresShape softmax_shape(int64_t num_rows, int64_t num_cols);
+
 struct Plan {
   Split split;
   std::array<int32_t, kNumRings> ring_tiles;

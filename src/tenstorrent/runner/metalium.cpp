@@ -42,9 +42,10 @@ metal::DataMovementConfig mover_config(metal::DataMovementProcessor processor, m
   return {.processor = processor, .noc = noc, .compile_args = {}, .defines = {}};
 }
 
-metal::ComputeConfig compute_config(const Program& spec, tt::ARCH arch) {
+metal::ComputeConfig compute_config(const Program& spec) {
   metal::ComputeConfig config;
-  config.math_fidelity = arch == tt::ARCH::WORMHOLE_B0 ? MathFidelity::HiFi3 : MathFidelity::HiFi4;
+  // A fourth pass would add only the product of bfloat16's lowest bits, 2^-12 of the whole.
+  config.math_fidelity = MathFidelity::HiFi3;
   config.fp32_dest_acc_en = true;
   config.dst_full_sync_en = true;  // all eight float32 tile registers at once
   config.opt_level = metal::KernelBuildOptLevel::O2;
@@ -106,7 +107,7 @@ std::vector<uint8_t> OpenChip::run(const Program& spec) const {
                    mover_config(metal::DataMovementProcessor::RISCV_1, metal::NOC_0)),
       CreateKernel(program, folder_ / "writer.cpp", cores,
                    mover_config(metal::DataMovementProcessor::RISCV_0, metal::NOC_1)),
-      CreateKernel(program, folder_ / "compute.cpp", cores, compute_config(spec, device_->arch()))};
+      CreateKernel(program, folder_ / "compute.cpp", cores, compute_config(spec))};
 
   std::vector<uint32_t> arguments{0, 0};
   std::vector<std::shared_ptr<metal::Buffer>> inputs;

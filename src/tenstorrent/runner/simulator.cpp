@@ -61,8 +61,9 @@ void Simulator::attach(const fs::path& prefix, const fs::path& folder) const {
   fs::copy_file(prefix / "home" / (chip_ + ".yaml"), folder / "soc_descriptor.yaml");
   write_start_script(folder);
   setenv("TT_METAL_SIMULATOR", folder.c_str(), 1);
-  // The socket is named after the user and the current second, which two runners may share.
-  setenv("USER", folder.filename().c_str(), 1);
+  // The socket is /tmp/${USER}_${TIME}, which two runners could share and none would remove. This
+  // puts it in our folder, by a path that is short enough for a socket.
+  setenv("USER", ("../../proc/" + std::to_string(getpid()) + "/cwd/socket").c_str(), 1);
   const char* bridge = is_wolfpine() ? "onchip-wolfpine-bridge" : "onchip-ttsim-bridge";
   std::thread(supervise, prefix / "bin" / bridge, chip_, engine_, folder).detach();
 }
