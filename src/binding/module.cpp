@@ -13,6 +13,7 @@
 #include <string>
 
 #include "baselines/paper_softmax.h"
+#include "binding/tenstorrent.h"
 #include "onchip/onchip.h"
 
 #ifdef ONCHIP_WITH_CUDA
@@ -240,6 +241,7 @@ NB_MODULE(_core, module) {
              nb::arg());
   module.def("attention_probs", attention_probs, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
              nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
+  onchip::tenstorrent::bind_planner(module);
   module.def("key_scores_scratch", key_scores_scratch);
 #ifdef ONCHIP_WITH_CUDA
   module.def("score_visits", score_visits);
