@@ -65,16 +65,17 @@ def run(console: Console, device: str | None) -> bool:
 
 def _results(device: str, dtype: str) -> Results:
     if device == "tenstorrent":
-        return _scores("cpu", dtype, ("softmax", "attention_probs"), device=device)
+        scores = _scores("cpu", dtype, ("softmax", "attention_probs"), device=device)
+        return chain(_linear(device, dtype, "cpu"), scores)
     ops = "softmax", "attention_probs", "attention_key_scores"
-    return chain(_linear(device, dtype), _scores(device, dtype, ops))
+    return chain(_linear(device, dtype, device), _scores(device, dtype, ops))
 
 
-def _linear(device: str, dtype: str) -> Results:
+def _linear(device: str, dtype: str, memory: str) -> Results:
     for m, spec in _LINEAR_CASES:
         w = Layer(spec).weight
-        x = _samples.activations((m, spec.k), dtype, device)
-        bias = _samples.activations((spec.n,), dtype, device)
+        x = _samples.activations((m, spec.k), dtype, memory)
+        bias = _samples.activations((spec.n,), dtype, memory)
         y = onchip.linear(x, w.to(device), bias)
         yield "linear", f"M = {m}, {spec}", y, onchip.reference.linear(x, w, bias)
 

@@ -6,12 +6,15 @@ import functools
 import re
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from onchip import _core
 from onchip._arrays import CPU, Array
+
+if TYPE_CHECKING:
+    from onchip._core import View
 
 TENSTORRENT = -2  # its arrays lie in host memory
 
@@ -59,6 +62,14 @@ def name_of(device: int) -> str:
     return {CPU: "cpu", TENSTORRENT: "tenstorrent"}.get(device) or f"cuda:{device}"
 
 
+def sent(op: str, name: str, host: View) -> View:
+    """The same memory, marked to be sent to the Tenstorrent chip."""
+    address, dtype, device, shape, strides = host
+    if device != CPU:
+        raise ValueError(f"{op}: {name} is on {name_of(device)}; tenstorrent takes host arrays")
+    return address, dtype, TENSTORRENT, shape, strides
+
+
 def best() -> str:
     """The GPU if onchip can use one, else the CPU."""
     try:
@@ -80,7 +91,7 @@ def current_stream(device: int) -> int:
 
 def allocate(device: int, num_bytes: int) -> tuple[Array, int]:
     """A buffer and its address."""
-    if device == CPU:
+    if device < 0:
         array = np.empty(num_bytes + _CACHE_LINE, np.uint8)
         return array, array.ctypes.data + -array.ctypes.data % _CACHE_LINE
     torch = import_torch()

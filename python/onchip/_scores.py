@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from onchip import _core, _devices, _outputs
-from onchip._arrays import CPU, Array, as_integer, dtype_name, view
+from onchip._arrays import Array, as_integer, dtype_name, view
 
 if TYPE_CHECKING:
     from onchip._core import View
@@ -96,9 +96,9 @@ def run_softmax(
     result = _outputs.new_like(x, x_view[3] or (1,)) if out is None else out
     out_view = view(op, "out", result)
     gradient = _outputs.wants_gradient(op, out, x, mask)
-    if device is not None:
-        x_view, out_view = _sent(op, "x", x_view, device), _sent(op, "out", out_view, device)
-        mask_view = mask_view and _sent(op, "mask", mask_view, device)
+    if _is_sent(op, device):
+        x_view, out_view = _devices.sent(op, "x", x_view), _devices.sent(op, "out", out_view)
+        mask_view = mask_view and _devices.sent(op, "mask", mask_view)
     stream = _devices.current_stream(x_view[2])
     _core.softmax(x_view, as_integer(op, "dim", dim, 32), mask_view, out_view, options, stream)
     return _outputs.finish(result, out, gradient, x, mask)
@@ -126,10 +126,10 @@ def run_attention(
     result = _outputs.new_like(q, shape, float32=bool(reduce)) if out is None else out
     out_view = view(op, "out", result)
     gradient = _outputs.wants_gradient(op, out, q, k, mask)
-    if device is not None:
-        q_view, k_view = _sent(op, "q", q_view, device), _sent(op, "k", k_view, device)
-        out_view = _sent(op, "out", out_view, device)
-        mask_view = mask_view and _sent(op, "mask", mask_view, device)
+    if _is_sent(op, device):
+        q_view, k_view = _devices.sent(op, "q", q_view), _devices.sent(op, "k", k_view)
+        out_view = _devices.sent(op, "out", out_view)
+        mask_view = mask_view and _devices.sent(op, "mask", mask_view)
     stream = _devices.current_stream(q_view[2])
     scratch = 0, 0
     if q_view[2] >= 0:
@@ -166,16 +166,12 @@ def reduction(name: Any) -> int:
     return _REDUCTIONS[name]
 
 
-def _sent(op: str, name: str, host: View, device: Any) -> View:
-    """The same memory, marked to be sent to `device`."""
-    if not isinstance(device, str) or device != "tenstorrent":
+def _is_sent(op: str, device: Any) -> bool:
+    if device is not None and str(device) != "tenstorrent":
         raise ValueError(
-            f"{op}: device is {device!r}; pass 'tenstorrent', or None to compute where the arrays are"
+            f"{op}: device is {device!r}; pass 'tenstorrent', or None to run where the arrays are"
         )
-    address, dtype, place, shape, strides = host
-    if place != CPU:
-        raise ValueError(f"{op}: {name} is on cuda:{place}; for tenstorrent, pass host arrays")
-    return address, dtype, _devices.TENSTORRENT, shape, strides
+    return device is not None
 
 
 def _loadable(tokens: Array) -> Array:

@@ -5,6 +5,7 @@
 
 #include "core/math.h"
 #include "core/status.h"
+#include "tenstorrent/plan/scores_plan.h"
 #include "tenstorrent/plan/traffic.h"
 
 namespace onchip::tenstorrent {

@@ -1,4 +1,4 @@
-// What back ends that compute in host memory, on the calling thread's time, have in common.
+// What back ends whose arrays lie in host memory, and whose calls return when done, have in common.
 #pragma once
 
 #include <algorithm>
@@ -27,6 +27,24 @@ class HostBackend : public Backend {
           std::copy(from + begin * kPageBytes, from + std::min(end * kPageBytes, w.num_bytes),
                     to + begin * kPageBytes);
         });
+    return Status::ok();
+  }
+};
+
+// One whose packed weights are the plain form itself.
+class PlainFormBackend : public HostBackend {
+ public:
+  Status describe(const PlainWeight& plain, PackedWeight& w) const final {
+    w.num_bytes = PlainWeight::size_bytes(plain.spec());
+    return Status::ok();
+  }
+
+  Status pack(const PlainWeight& plain, const PackedWeight& w, Stream /*stream*/) const final {
+    return copy_into(w, plain.data());
+  }
+
+  Status unpack(const PackedWeight& w, Stream /*stream*/, PlainWeight& plain) const final {
+    plain = PlainWeight(w.spec, w.data);
     return Status::ok();
   }
 };

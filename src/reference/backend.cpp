@@ -7,25 +7,11 @@
 namespace onchip::reference {
 namespace {
 
-class ReferenceBackend final : public HostBackend {
+class ReferenceBackend final : public PlainFormBackend {
   Status probe(Device /*device*/, std::string& name) const override {
     name =
         "slow fp64 reference; the kernels need AVX2 or NEON, and Highway (libhwy-dev) at build "
         "time";
-    return Status::ok();
-  }
-
-  Status describe(const PlainWeight& plain, PackedWeight& w) const override {
-    w.num_bytes = PlainWeight::size_bytes(plain.spec());
-    return Status::ok();
-  }
-
-  Status pack(const PlainWeight& plain, const PackedWeight& w, Stream /*stream*/) const override {
-    return copy_into(w, plain.data());
-  }
-
-  Status unpack(const PackedWeight& w, Stream /*stream*/, PlainWeight& plain) const override {
-    plain = PlainWeight(w.spec, w.data);
     return Status::ok();
   }
 

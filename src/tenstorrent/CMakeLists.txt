@@ -11,10 +11,15 @@ configure_file(sources.cpp.in sources.cpp @ONLY)
 
 target_sources(onchip_internal PRIVATE
   backend.cpp
+  blocks.cpp
   device.cpp
+  launch.cpp
+  linear.cpp
   link/runner.cpp
   mask.cpp
-  plan/planner.cpp
+  plan/linear_plan.cpp
+  plan/plan.cpp
+  plan/scores_plan.cpp
   plan/traffic.cpp
   scores.cpp
   tiles.cpp

@@ -29,11 +29,9 @@ std::vector<bool> find_spoiled_tokens(const Tensor& tokens) {
   for (int64_t head = 0; head < num_matrices(tokens); ++head) {
     const Matrix matrix = matrix_at(tokens, head);
     for (int64_t token = 0; token < matrix.rows; ++token) {
-      for (int64_t i = 0; i < matrix.cols; ++i) {
-        if (is_finite(bits_at(matrix, token, i))) continue;
-        spoiled.resize(num_matrices(tokens) * matrix.rows);
-        spoiled[head * matrix.rows + token] = true;
-      }
+      if (!is_spoiled(matrix, token)) continue;
+      spoiled.resize(num_matrices(tokens) * matrix.rows);
+      spoiled[head * matrix.rows + token] = true;
     }
   }
   return spoiled;

@@ -9,8 +9,8 @@
 
 namespace onchip::tenstorrent {
 
-// The tokens of q or k, head after head, that hold a NaN or an infinity; empty if none does. The
-// matrix unit takes those for large numbers, so it is the mask that makes their scores NaN.
+// Which tokens of q or k are spoiled, head after head; empty if none is. The mask makes their
+// scores NaN.
 std::vector<bool> find_spoiled_tokens(const Tensor& tokens);
 
 struct Mask {

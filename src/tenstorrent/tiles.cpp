@@ -19,6 +19,13 @@ Tiling tiling_of(const Tensor& tensor, bool transposed) {
           .transposed = transposed};
 }
 
+bool is_spoiled(const Matrix& matrix, int64_t row) {
+  for (int64_t col = 0; col < matrix.cols; ++col) {
+    if (!is_finite(bits_at(matrix, row, col))) return true;
+  }
+  return false;
+}
+
 std::vector<uint8_t> to_tiles(const Tensor& tensor, const Tiling& tiling, uint16_t for_nan) {
   std::vector<uint8_t> tiles(tiling.num_tiles() * kTileBytes);
   auto* elements = reinterpret_cast<uint16_t*>(tiles.data());

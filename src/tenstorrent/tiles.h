@@ -12,6 +12,14 @@
 
 namespace onchip::tenstorrent {
 
+inline constexpr int64_t kFaceSide = kTileSide / 2;
+
+// A tile is four faces of 16 x 16, each row by row.
+constexpr int64_t index_in_tile(int64_t down, int64_t across) {
+  const int64_t face = down / kFaceSide * 2 + across / kFaceSide;
+  return (face * kFaceSide + down % kFaceSide) * kFaceSide + across % kFaceSide;
+}
+
 // A list of matrices, stacked and cut into tiles: those of the first 32 rows, then of the next.
 // Padding is zero.
 struct Tiling {
@@ -28,15 +36,12 @@ struct Tiling {
     return ceil_div(num_matrices * pitch, kTileSide) * tiles_across();
   }
 
-  // In elements. A tile is four faces of 16 x 16, each row by row.
+  // In elements.
   [[nodiscard]] int64_t index_of(int64_t matrix, int64_t row, int64_t col) const {
-    constexpr int64_t kFaceSide = kTileSide / 2;
     row += matrix * pitch;
     const int64_t tile = row / kTileSide * tiles_across() + col / kTileSide;
-    const int64_t down = (transposed ? col : row) % kTileSide;
-    const int64_t across = (transposed ? row : col) % kTileSide;
-    const int64_t face = 4 * tile + down / kFaceSide * 2 + across / kFaceSide;
-    return (face * kFaceSide + down % kFaceSide) * kFaceSide + across % kFaceSide;
+    if (transposed) std::swap(row, col);
+    return tile * kTileSide * kTileSide + index_in_tile(row % kTileSide, col % kTileSide);
   }
 
   void for_each_row(const std::function<void(int64_t matrix, int64_t row)>& visit) const;
@@ -53,6 +58,9 @@ constexpr bool is_finite(uint16_t bfloat16) { return (bfloat16 & kPlusInfinity) 
 inline uint16_t& bits_at(const Matrix& matrix, int64_t row, int64_t col) {
   return static_cast<uint16_t*>(matrix.data)[row * matrix.row_stride + col * matrix.col_stride];
 }
+
+// Whether the row holds a NaN or an infinity, which the matrix unit takes for large numbers.
+bool is_spoiled(const Matrix& matrix, int64_t row);
 
 // The chip's unpacker turns a NaN into the infinity of its sign, so the caller picks one.
 std::vector<uint8_t> to_tiles(const Tensor& tensor, const Tiling& tiling, uint16_t for_nan);

@@ -1,12 +1,11 @@
-// A data movement kernel's arguments, and the buffers of tiles that they name.
+// The buffers of tiles that a data movement kernel's arguments name.
 #pragma once
 
 #include "dataflow_api.h"
-#include "job.h"
+
+#include "arguments.h"
 
 namespace onchip::tenstorrent {
-
-inline const Arguments& arguments() { return *reinterpret_cast<const Arguments*>(get_arg_addr(0)); }
 
 inline uint64_t dram_tile(Operand operand, int32_t page, uint32_t tile_bytes = kTileBytes) {
   const InterleavedAddrGen<true> buffer{arguments().addresses[operand], tile_bytes};

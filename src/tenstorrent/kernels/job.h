@@ -46,7 +46,7 @@ constexpr bool is_float32(uint32_t ring) { return ring >= kMaskRing; }
 
 // The buffers in DRAM.
 enum Operand : uint32_t {
-  kRowOperand /* q or x */,
+  kRowOperand /* q, or softmax's x */,
   kKeyOperand,
   kMaskOperand,
   kOutput,
@@ -58,14 +58,15 @@ enum Semaphore : uint32_t {
   kQueriesSent,
   kKeysWanted,
   kKeysSent,
-  kStatsReady,
-  kStatsRead,
+  kOutboxFull,
+  kOutboxRead,
   kNumSemaphores
 };
 
 // The planner's result.
 struct Split {
   int32_t num_heads;
+  int32_t heads_per_key_head;
   int32_t num_strips;
   int32_t num_key_tiles;
   int32_t dim_tiles;  // 0 for softmax, whose scores are read
@@ -79,15 +80,18 @@ struct Split {
 
 struct Job {
   Split split;
+  // Scores.
   int32_t num_keys;
   int32_t first_begin;  // query i sees the keys from first_begin + i up to first_end + i
   int32_t first_end;
-  int32_t heads_per_key_head;
   int32_t num_masks;  // 0 for none
   int32_t heads_per_mask;
   uint32_t scale;    // these three are the bits of floats
   uint32_t softcap;  // 0 for none
   uint32_t inverse_softcap;
+  // linear.
+  int32_t num_output_tiles;  // across N
+  int32_t runs_per_block;
   // NOLINTBEGIN(modernize-avoid-c-arrays): the chip's compiler reads this too
   uint32_t noc_x[kMaxGridSide];  // of each column of the grid
   uint32_t noc_y[kMaxGridSide];

@@ -46,9 +46,9 @@ class Line {
   template <class Read>
   void exchange(Read read) {
     ++num_exchanges_;
-    meet(kStatsReady);
+    meet(kOutboxFull);
     read();
-    meet(kStatsRead);
+    meet(kOutboxRead);
   }
 
  private:

@@ -23,6 +23,7 @@ using sfpi::dst_reg;
 constexpr int kTileVectors = 32;
 constexpr int kNumSets = 4;
 
+constexpr int first_vector_of(int set) { return set / 2 * 8 + set % 2; }
 constexpr int first_query_of(int vector) { return vector / 8 % 2 * 16 + vector % 2; }
 constexpr int first_key_of(int vector) { return vector / 16 * 16 + vector % 8 / 2 * 4; }
 // Relative to those. The constant holds twice the lane's number.
@@ -53,7 +54,7 @@ template <class Visit>
 sfpi_inline void for_each_vector(int set, int num_tiles, Visit visit) {
 #pragma GCC unroll 0
   for (int half_tile = 0; half_tile < 2 * num_tiles; ++half_tile) {
-    seek(16 * half_tile + set / 2 * 8 + set % 2);
+    seek(16 * half_tile + first_vector_of(set));
 #pragma GCC unroll 0
     for (int rows = 0; rows < 4; ++rows, dst_reg += 2) visit();
   }

@@ -5,14 +5,15 @@
 #include "compute_kernel_api/common.h"
 #include "compute_kernel_api/matmul.h"
 #include "compute_kernel_api/tile_move_copy.h"
-#include "job.h"
+
+#include "arguments.h"
 
 #ifdef TRISC_MATH
 #include "llk_math_eltwise_unary_sfpu_init.h"
 #include "llk_math_eltwise_unary_sfpu_params.h"
-#include "vector_stages.h"
+#include "registers.h"
 
-// Runs a function of vector_stages.h.
+// Runs a function of the kernel's namespace `vectors`.
 #define ON_VECTORS(call)                                                   \
   do {                                                                     \
     llk_math_eltwise_unary_sfpu_init<SfpuType::unused, false>();           \
@@ -79,6 +80,22 @@ inline void copy_first_tile(Ring ring, int32_t slot) {
     pack_tile(slot + i, ring);
     cb_push_back(ring, 1);
   }
+}
+
+// The reader fills some rings by whole batches.
+inline void drop_padding(Ring ring, int32_t num_used) {
+  if (num_used < kBatchTiles) cb_pop_front(ring, kBatchTiles - num_used);
+}
+
+// Calls stage(strip, batch) for the whole band, with the batch's keys at the front of their ring.
+template <class Stage>
+void sweep(const Core& core, QueryBand band, bool needs_keys, Stage stage) {
+  const int32_t num_tiles = needs_keys ? kBatchTiles * core.split.dim_tiles : 0;
+  core.for_each_batch([&](Range batch) {
+    if (num_tiles != 0) cb_wait_front(kKeyRing, num_tiles);
+    for (int32_t strip = band.strips.begin; strip < band.strips.end; ++strip) stage(strip, batch);
+    if (num_tiles != 0) cb_pop_front(kKeyRing, num_tiles);
+  });
 }
 
 }  // namespace onchip::tenstorrent

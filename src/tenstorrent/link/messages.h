@@ -39,30 +39,31 @@ struct RingSpec {
   int32_t tile_bytes;  // tells bfloat16 from float32
 };
 
-// Tiles in DRAM. An input with no bytes is left out, and the output's come back in the reply.
+// Pages in DRAM. An input with no bytes is left out, and the output's come back in the reply.
 struct Buffer {
-  int32_t tile_bytes = 0;
+  int32_t page_bytes = 0;
   std::vector<uint8_t> bytes;
 
-  auto fields() { return std::tie(tile_bytes, bytes); }
+  auto fields() { return std::tie(page_bytes, bytes); }
 };
 
-// reader.cpp, compute.cpp and writer.cpp run on a corner of the grid. Each gets its core's x and y,
-// the addresses of the inputs and of the output, and then `arguments`.
+// KERNELS_reader.cpp, KERNELS_compute.cpp and KERNELS_writer.cpp run on a corner of the grid. Each
+// gets its core's x and y, the addresses of the inputs and of the output, and then `arguments`.
 struct Program {
   std::vector<SourceFile> sources;
+  std::string kernels;
   int32_t grid_cols = 0;
   int32_t grid_rows = 0;
   std::vector<RingSpec> rings;
   int32_t num_semaphores = 0;
   std::vector<Buffer> inputs;
-  int32_t output_tile_bytes = 0;
+  int32_t output_page_bytes = 0;
   int64_t output_bytes = 0;
   std::vector<uint32_t> arguments;
 
   auto fields() {
-    return std::tie(sources, grid_cols, grid_rows, rings, num_semaphores, inputs, output_tile_bytes,
-                    output_bytes, arguments);
+    return std::tie(sources, kernels, grid_cols, grid_rows, rings, num_semaphores, inputs,
+                    output_page_bytes, output_bytes, arguments);
   }
 };
 

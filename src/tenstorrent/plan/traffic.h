@@ -1,9 +1,9 @@
-// The bytes that a plan moves when nothing is hidden and there is no mask.
+// The bytes that a plan of scores moves when nothing is hidden and there is no mask.
 #pragma once
 
 #include <cstdint>
 
-#include "tenstorrent/plan/planner.h"
+#include "tenstorrent/plan/plan.h"
 
 namespace onchip::tenstorrent {
 

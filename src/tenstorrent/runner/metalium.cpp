@@ -60,10 +60,10 @@ metal::ComputeConfig compute_config(const Program& spec) {
 }
 
 std::shared_ptr<metal::Buffer> allocate(metal::IDevice* device, size_t num_bytes,
-                                        size_t tile_bytes) {
+                                        size_t page_bytes) {
   return CreateBuffer(metal::InterleavedBufferConfig{.device = device,
                                                      .size = num_bytes,
-                                                     .page_size = tile_bytes,
+                                                     .page_size = page_bytes,
                                                      .buffer_type = metal::BufferType::DRAM});
 }
 
@@ -102,23 +102,24 @@ std::vector<uint8_t> OpenChip::run(const Program& spec) const {
   const CoreRange cores({0, 0}, CoreCoord(spec.grid_cols - 1, spec.grid_rows - 1));
   add_rings(program, cores, spec);
   for (int32_t i = 0; i < spec.num_semaphores; ++i) CreateSemaphore(program, cores, 0);
+  const std::string stem = folder_ / spec.kernels;
   const std::array kernels{
-      CreateKernel(program, folder_ / "reader.cpp", cores,
+      CreateKernel(program, stem + "_reader.cpp", cores,
                    mover_config(metal::DataMovementProcessor::RISCV_1, metal::NOC_0)),
-      CreateKernel(program, folder_ / "writer.cpp", cores,
+      CreateKernel(program, stem + "_writer.cpp", cores,
                    mover_config(metal::DataMovementProcessor::RISCV_0, metal::NOC_1)),
-      CreateKernel(program, folder_ / "compute.cpp", cores, compute_config(spec))};
+      CreateKernel(program, stem + "_compute.cpp", cores, compute_config(spec))};
 
   std::vector<uint32_t> arguments{0, 0};
   std::vector<std::shared_ptr<metal::Buffer>> inputs;
   for (const Buffer& input : spec.inputs) {
     arguments.push_back(0);
     if (input.bytes.empty()) continue;
-    inputs.push_back(allocate(device_, input.bytes.size(), input.tile_bytes));
+    inputs.push_back(allocate(device_, input.bytes.size(), input.page_bytes));
     metal::detail::WriteToBuffer(*inputs.back(), input.bytes);
     arguments.back() = inputs.back()->address();
   }
-  const auto output = allocate(device_, spec.output_bytes, spec.output_tile_bytes);
+  const auto output = allocate(device_, spec.output_bytes, spec.output_page_bytes);
   arguments.push_back(output->address());
   arguments.insert(arguments.end(), spec.arguments.begin(), spec.arguments.end());
   for (const CoreCoord core : cores) {

@@ -11,6 +11,10 @@
 // statistics are float32 throughout, and tiles that no query of the strip sees are not computed.
 #include "tile_moves.h"
 
+#ifdef TRISC_MATH
+#include "scores_vectors.h"
+#endif
+
 namespace onchip::tenstorrent {
 
 // One strip's tiles of one batch.
@@ -34,11 +38,6 @@ void multiply(const Core& core, const Step& step) {
   }
 }
 
-// The reader fills these rings by whole batches.
-void drop_padding(Ring ring, const Step& step) {
-  if (step.visible.size() < kBatchTiles) cb_pop_front(ring, kBatchTiles - step.visible.size());
-}
-
 void hide_edges(const Core& core, const Step& step, int32_t slot) {
   const int32_t key = core.tile_in_strip(step.visible.begin + slot) * kTileSide;
   const int32_t query = core.strip_in_head(step.strip) * kTileSide;
@@ -56,7 +55,7 @@ void hide_edges(const Core& core, const Step& step, int32_t slot) {
     multiply(core, step);
   } else {
     take(kInputRing, 0, step.visible.size());
-    drop_padding(kInputRing, step);
+    drop_padding(kInputRing, step.visible.size());
   }
   for (int32_t slot = 0; slot < step.visible.size(); ++slot) {
     ON_VECTORS(scale(slot, job.scale));
@@ -67,7 +66,7 @@ void hide_edges(const Core& core, const Step& step, int32_t slot) {
     }
     hide_edges(core, step, slot);
   }
-  if (job.num_masks != 0) drop_padding(kMaskRing, step);
+  if (job.num_masks != 0) drop_padding(kMaskRing, step.visible.size());
 }
 
 [[gnu::noinline]] void weigh(int32_t num_tiles) { ON_VECTORS(weigh(num_tiles)); }
@@ -132,31 +131,23 @@ void emit(const Core& core, const Step& step) {
   tile_regs_release();
 }
 
-template <class Stage>
-void sweep(const Core& core, QueryBand band, bool needs_keys, Stage stage) {
-  const int32_t key_block = needs_keys ? kBatchTiles * core.split.dim_tiles : 0;
-  core.for_each_batch([&](Range batch) {
-    if (key_block != 0) cb_wait_front(kKeyRing, key_block);
-    for (int32_t strip = band.strips.begin; strip < band.strips.end; ++strip) {
-      stage(core, Step{strip, strip - band.strips.begin, batch, core.visible(strip, batch)});
-    }
-    if (key_block != 0) cb_pop_front(kKeyRing, key_block);
-  });
-}
-
 }  // namespace onchip::tenstorrent
 
 namespace NAMESPACE {
 void MAIN {
   using namespace onchip::tenstorrent;
-  const auto& arguments = *reinterpret_cast<const Arguments*>(get_arg_addr(0));
-  const Core core(arguments.job, arguments.x, arguments.y);
+  const Core core = this_core();
   const int32_t query_block = core.split.band_strips * core.split.dim_tiles;
   mm_init(kKeyRing, kQueryRing, kOutputRing);
   core.for_each_band([&](QueryBand band) {
     if (query_block != 0) cb_wait_front(kQueryRing, query_block);
-    sweep(core, band, /*needs_keys*/ true, fold);
-    sweep(core, band, /*needs_keys*/ !core.split.holds, emit);
+    const auto step = [&](int32_t strip, Range batch) {
+      return Step{strip, strip - band.strips.begin, batch, core.visible(strip, batch)};
+    };
+    sweep(core, band, /*needs_keys*/ true,
+          [&](int32_t strip, Range batch) { fold(core, step(strip, batch)); });
+    sweep(core, band, /*needs_keys*/ !core.split.holds,
+          [&](int32_t strip, Range batch) { emit(core, step(strip, batch)); });
     if (query_block != 0) cb_pop_front(kQueryRing, query_block);
   });
 }

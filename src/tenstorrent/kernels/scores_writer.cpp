@@ -17,7 +17,7 @@ void write_batch(const Core& core, int32_t head, int32_t strip, Range batch) {
 
 void kernel_main() {
   using namespace onchip::tenstorrent;
-  const Core core(arguments().job, arguments().x, arguments().y);
+  const Core core = this_core();
   core.for_each_band([&](QueryBand band) {
     core.for_each_batch([&](Range batch) {
       for (int32_t strip = band.strips.begin; strip < band.strips.end; ++strip) {
