@@ -49,6 +49,9 @@ def run_linear(
     if out is not None:
         _check_output(out, out_dtype)
     gradient = _outputs.wants_gradient(_OP, out, x, bias)
+    if w._device == _devices.TENSTORRENT:
+        x_view, out_view = _devices.sent(_OP, "x", x_view), _devices.sent(_OP, "out", out_view)
+        bias_view = bias_view and _devices.sent(_OP, "bias", bias_view)
 
     _core.linear(
         x_view,

@@ -110,9 +110,11 @@ class Weight:
         """The fp32 matrix (N, K): a tensor if the weight is on a GPU or was made from tensors."""
         dense = np.empty(self.shape, np.float32)
         self._unpack().dequantize(view("dequantize", "out", dense))
-        if self._device == CPU and not self._from_torch:
+        if self._device < 0 and not self._from_torch:
             return dense
-        return _devices.import_torch().from_numpy(dense).to(self.device)
+        return (
+            _devices.import_torch().from_numpy(dense).to(_devices.name_of(max(self._device, CPU)))
+        )
 
     def __repr__(self) -> str:
         return f"Weight(shape={self.shape}, device={self.device!r}, nbytes={self.nbytes})"
