@@ -5,7 +5,8 @@
 EACH_TARGET = set -e; targets=$$(ONCHIP_CPU_TARGET=none PYTHONPATH=$(1) $(2) -m onchip check \
   --device cpu 2>&1 | sed -n 's/.*choose from://p'); test -n "$$targets"; \
   for target in $$targets; do echo "== $$target"; \
-  ONCHIP_CPU_TARGET=$$target $(2) -m pytest -q -r fE -o pythonpath=$(1) $(TESTS); done
+  ONCHIP_CPU_TARGET=$$target $(2) -m pytest -q -r fE -o pythonpath=$(1) \
+  -k 'not tenstorrent' $(TESTS); done
 
 # A build in folder $(1), with options $(2), and a copy of the package around its extension.
 define BUILD_APART

@@ -1,13 +1,10 @@
-import dataclasses
 import os
 from pathlib import Path
 
 import hypothesis
-import ml_dtypes
-import numpy as np
 import pytest
-import torch
 
+from backends import Backend, backend_named
 from onchip import _devices
 
 hypothesis.settings.register_profile(
@@ -20,24 +17,9 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
-
-@dataclasses.dataclass
-class Backend:
-    """Makes the arrays of one library on one device."""
-
-    device: str
-    uses_torch: bool
-
-    def array(self, values, dtype="float16"):
-        if self.uses_torch:
-            return torch.tensor(np.array(values, np.float64)).to(self.device, getattr(torch, dtype))
-        return np.array(values).astype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype)
-
-    def random(self, *shape, dtype="float16", seed=1):
-        return self.array(np.random.default_rng(seed).standard_normal(shape), dtype)
-
-    def poisoned(self, *shape, dtype="float16"):
-        return self.array(np.full(shape, np.nan), dtype)
+# Each test chooses these for itself.
+for variable in "SIMULATOR", "GRID", "L1":
+    os.environ.pop(f"ONCHIP_TENSTORRENT_{variable}", None)
 
 
 @pytest.fixture(scope="session")
@@ -50,9 +32,7 @@ def gpu():
 
 @pytest.fixture(params=["numpy", "torch", "cuda"])
 def backend(request):
-    if request.param == "cuda":
-        return request.getfixturevalue("gpu")
-    return Backend("cpu", uses_torch=request.param == "torch")
+    return backend_named(request)
 
 
 @pytest.fixture(params=["float16", "bfloat16"])
