@@ -64,4 +64,4 @@ format: $(VENV)/ready
 clean:
 	rm -rf build dist python/onchip/*.so
 
-include tools/cpu-tests.mk
+include tools/cpu-tests.mk tools/tenstorrent-tests.mk

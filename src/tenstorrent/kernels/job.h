@@ -170,6 +170,7 @@ class Core {
   // The tiles of a batch in which some query of the strip sees a key.
   [[nodiscard]] constexpr Range visible(int32_t strip, Range batch) const {
     const int32_t query = strip_in_head(strip) * kTileSide;
+    if (job.first_begin + query >= job.num_keys) return {batch.begin, batch.begin};
     const Range keys{0, job.num_keys};
     const int32_t begin = keys.clamp(job.first_begin + query) / kTileSide;
     const int32_t end = turns(keys.clamp(job.first_end + query + kTileSide - 1), 0, kTileSide);
