@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import onchip
-from backends import CHIPS, TENSTORRENT, Tenstorrent, backend_named
+from backends import CHIPS, TENSTORRENT, Backend, Tenstorrent, backend_named
 from layers import Layer, assert_close, assert_equal, host
 from onchip.cli import main
 
@@ -136,12 +136,12 @@ def test_a_nan_of_either_sign_spoils_its_row_unless_it_is_hidden(chip, scale):
 
 @on(*WHOLE_GRIDS)
 def test_tensors_go_there_and_bits_repeat(chip):
-    tensors = dataclasses.replace(chip, uses_torch=True)
-    q, k = tensors.random(1, 2, 100, 64), tensors.random(1, 1, 700, 64, seed=2)
-    y = tensors.attention_probs(q, k)
+    tensors = Backend("cpu", uses_torch=True)
+    q, k = (tensors.random(1, 2, n, 64, dtype="bfloat16", seed=n) for n in (100, 700))
+    y = chip.attention_probs(q, k)
     assert (type(y), y.dtype, y.device) == (type(q), q.dtype, q.device)
     assert_close(y, onchip.reference.attention_probs(q, k))
-    assert_equal(tensors.attention_probs(q, k), y)
+    assert_equal(chip.attention_probs(q, k), y)
 
 
 @on(*WHOLE_GRIDS)

@@ -1,6 +1,7 @@
 #include "tenstorrent/link/runner.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -28,7 +29,7 @@ std::string tail_of(const std::filesystem::path& log) {
 }  // namespace
 
 Status Runner::open(const std::string& program, const std::string& simulator) {
-  if (parent_ == getpid() && program == program_ && simulator == simulator_) return Status::ok();
+  if (is_running() && program == program_ && simulator == simulator_) return Status::ok();
   stop();
   program_ = program;
   simulator_ = simulator;
@@ -50,6 +51,12 @@ Status Runner::run(Program& program, std::vector<uint8_t>& output) {
   if (!reply.error.empty()) return failed("tenstorrent: ", reply.error);
   output = std::move(reply.output);
   return Status::ok();
+}
+
+// It is silent between calls, so any news is of its end: by Ctrl-C at a prompt, say.
+bool Runner::is_running() const {
+  pollfd news{.fd = socket_, .events = POLLIN, .revents = 0};
+  return parent_ == getpid() && poll(&news, 1, 0) == 0;
 }
 
 Status Runner::spawn() {

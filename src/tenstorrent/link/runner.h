@@ -27,6 +27,7 @@ class Runner {
   Status run(Program& program, std::vector<uint8_t>& output);
 
  private:
+  [[nodiscard]] bool is_running() const;
   Status spawn();
   Status hear_greeting();
   // Stops it, and says what it wrote last.
