@@ -12,6 +12,7 @@ configure_file(sources.cpp.in sources.cpp @ONLY)
 target_sources(onchip_internal PRIVATE
   backend.cpp
   blocks.cpp
+  channels.cpp
   device.cpp
   launch.cpp
   linear.cpp

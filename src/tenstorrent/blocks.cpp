@@ -4,7 +4,6 @@
 
 #include "core/parallel.h"
 #include "tenstorrent/kernels/linear_job.h"
-#include "tenstorrent/tiles.h"
 
 namespace onchip::tenstorrent {
 namespace {
@@ -47,9 +46,12 @@ int32_t Blocks::num_blocks() const { return static_cast<int32_t>(num_slots() / k
 
 int32_t Blocks::runs_per_block() const { return kBlockSlots / run_length_; }
 
-int32_t Blocks::input_of(int64_t slot) const {
-  const int32_t position = positions_[slot];
-  return position != kPadding && w_.spec().permuted ? w_.order()[position] : position;
+Columns Blocks::inputs() const {
+  Columns columns = positions_;
+  for (int32_t& column : columns) {
+    if (column != kPadding && w_.spec().permuted) column = w_.order()[column];
+  }
+  return columns;
 }
 
 void Blocks::fill_block(int64_t block, int64_t output, uint32_t* words) const {

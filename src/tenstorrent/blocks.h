@@ -5,21 +5,20 @@
 #include <vector>
 
 #include "core/plain_weight.h"
+#include "tenstorrent/tiles.h"
 
 namespace onchip::tenstorrent {
 
 // K is cut into slots: each group is padded to whole runs, and the whole to blocks.
 class Blocks {
  public:
-  static constexpr int32_t kPadding = -1;
-
   explicit Blocks(const PlainWeight& w);
 
   [[nodiscard]] int64_t num_slots() const { return std::ssize(positions_); }
   [[nodiscard]] int32_t num_blocks() const;
   [[nodiscard]] int32_t runs_per_block() const;
-  // The column of x, or kPadding.
-  [[nodiscard]] int32_t input_of(int64_t slot) const;
+  // Of x, for each slot.
+  [[nodiscard]] Columns inputs() const;
 
   // Those of the first 32 outputs, then of the next.
   [[nodiscard]] std::vector<uint8_t> make() const;

@@ -22,18 +22,8 @@ Tiling tiling_of(int64_t rows, int64_t cols) {
   return {.num_matrices = 1, .rows = rows, .cols = cols, .pitch = rows, .transposed = false};
 }
 
-std::vector<uint8_t> tiles_in_slot_order(const Matrix& x, const Blocks& blocks,
-                                         const Tiling& tiling) {
-  std::vector<uint8_t> tiles(tiling.num_tiles() * kTileBytes);
-  auto* elements = reinterpret_cast<uint16_t*>(tiles.data());
-  tiling.for_each_row([&](int64_t /*matrix*/, int64_t row) {
-    for (int64_t slot = 0; slot < tiling.cols; ++slot) {
-      const int32_t input = blocks.input_of(slot);
-      if (input != Blocks::kPadding)
-        elements[tiling.index_of(0, row, slot)] = bits_at(x, row, input);
-    }
-  });
-  return tiles;
+Tensor tensor_of(const Matrix& x) {
+  return {x.data, x.dtype, {}, {x.rows, x.cols}, {x.row_stride, x.col_stride}};
 }
 
 void store_sums(const std::vector<uint8_t>& tiles, const Tiling& tiling,
@@ -65,8 +55,9 @@ Status linear(const LinearProblem& problem) {
   launch.operands[kBlockOperand] = {"w", block_bytes(blocks.runs_per_block()),
                                     outputs.tiles_across() * shape.num_blocks,
                                     [&] { return blocks.make(); }};
-  launch.operands[kKeyOperand] = {"x", kTileBytes, inputs.num_tiles(),
-                                  [&] { return tiles_in_slot_order(problem.x, blocks, inputs); }};
+  launch.operands[kKeyOperand] = {
+      "x", kTileBytes, inputs.num_tiles(),
+      [&] { return to_tiles(tensor_of(problem.x), inputs, {blocks.inputs()}); }};
   launch.operands[kOutput] = {"out", kWideTileBytes, outputs.num_tiles()};
   launch.plan = [&](const Chip& chip, std::optional<Plan>& plan) {
     const int split_k = problem.options.split_k;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "tenstorrent/channels.h"
 #include "tenstorrent/launch.h"
 #include "tenstorrent/mask.h"
 #include "tenstorrent/plan/scores_plan.h"
@@ -32,11 +33,6 @@ Status check_dtypes(const Argument& input, const std::optional<Tensor>& mask) {
   return check_operand({input.op, "mask", *mask},
                        {DType::kBool, DType::kFloat16, DType::kBFloat16, DType::kFloat32},
                        mask->device);
-}
-
-Pages pages_of(const char* name, const Tensor& tensor, const Tiling& tiling,
-               uint16_t for_nan = kPlusInfinity) {
-  return {name, kTileBytes, tiling.num_tiles(), [=] { return to_tiles(tensor, tiling, for_nan); }};
 }
 
 uint32_t bits_of(double value) { return std::bit_cast<uint32_t>(static_cast<float>(value)); }
@@ -101,7 +97,8 @@ Status softmax(const SoftmaxProblem& problem) {
   return run_task({.op = kOp,
                    .shape = shape,
                    .options = problem.options,
-                   .rows = pages_of("x", problem.x, tiling, for_nan),
+                   .rows = {"x", kTileBytes, tiling.num_tiles(),
+                            [&] { return to_tiles(problem.x, tiling, {}, for_nan); }},
                    .keys = {},
                    .out = problem.y,
                    .tiling = tiling,
@@ -111,31 +108,32 @@ Status softmax(const SoftmaxProblem& problem) {
 Status attention_probs(const AttentionProblem& problem) {
   constexpr const char* kOp = "attention_probs";
   ONCHIP_TRY(check_dtypes({kOp, "q", problem.q}, problem.mask));
-  const Tiling q = tiling_of(problem.q, /*transposed=*/true);
-  const Tiling k = tiling_of(problem.k, /*transposed=*/false);
+  Tiling q = tiling_of(problem.q, /*transposed=*/true);
+  Tiling k = tiling_of(problem.k, /*transposed=*/false);
   if (q.cols > kMaxHeadDim) {
     return unsupported(kOp, ": q has dim ", q.cols, "; tenstorrent takes up to ", kMaxHeadDim);
   }
-  const Pages queries = pages_of("q", problem.q, q);
-  const Pages keys = pages_of("k", problem.k, k);
-  ONCHIP_TRY(check_size(kOp, queries));  // before they are searched for NaN
-  ONCHIP_TRY(check_size(kOp, keys));
+  ONCHIP_TRY(check_size(kOp, {"q", kTileBytes, q.num_tiles()}));  // before any of them is read
+  ONCHIP_TRY(check_size(kOp, {"k", kTileBytes, k.num_tiles()}));
+  const std::vector<Columns> channels = arrange_channels(problem);
+  q.cols = k.cols = std::ssize(channels.front());
   const int64_t heads_per_key_head = q.num_matrices / k.num_matrices;
-  return run_task({.op = kOp,
-                   .shape = {.num_heads = q.num_matrices,
-                             .num_queries = q.rows,
-                             .num_keys = k.rows,
-                             .head_dim = q.tiles_across() * kTileSide,
-                             .heads_per_key_head = heads_per_key_head},
-                   .options = problem.options,
-                   .rows = queries,
-                   .keys = keys,
-                   .out = problem.out,
-                   .tiling = tiling_of(problem.out, /*transposed=*/true),
-                   .mask = {.given = problem.mask,
-                            .spoiled_queries = find_spoiled_tokens(problem.q),
-                            .spoiled_keys = find_spoiled_tokens(problem.k),
-                            .heads_per_key_head = heads_per_key_head}});
+  return run_task(
+      {.op = kOp,
+       .shape = {.num_heads = q.num_matrices,
+                 .num_queries = q.rows,
+                 .num_keys = k.rows,
+                 .head_dim = q.tiles_across() * kTileSide,
+                 .heads_per_key_head = heads_per_key_head},
+       .options = problem.options,
+       .rows = {"q", kTileBytes, q.num_tiles(), [&] { return to_tiles(problem.q, q, channels); }},
+       .keys = {"k", kTileBytes, k.num_tiles(), [&] { return key_tiles(problem.k, k, channels); }},
+       .out = problem.out,
+       .tiling = tiling_of(problem.out, /*transposed=*/true),
+       .mask = {.given = problem.mask,
+                .spoiled_queries = find_spoiled_tokens(problem.q),
+                .spoiled_keys = find_spoiled_tokens(problem.k),
+                .heads_per_key_head = heads_per_key_head}});
 }
 
 }  // namespace onchip::tenstorrent

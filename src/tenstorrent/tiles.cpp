@@ -26,13 +26,17 @@ bool is_spoiled(const Matrix& matrix, int64_t row) {
   return false;
 }
 
-std::vector<uint8_t> to_tiles(const Tensor& tensor, const Tiling& tiling, uint16_t for_nan) {
+std::vector<uint8_t> to_tiles(const Tensor& tensor, const Tiling& tiling,
+                              const std::vector<Columns>& orders, uint16_t for_nan) {
   std::vector<uint8_t> tiles(tiling.num_tiles() * kTileBytes);
   auto* elements = reinterpret_cast<uint16_t*>(tiles.data());
   tiling.for_each_row([&](int64_t index, int64_t row) {
     const Matrix matrix = matrix_at(tensor, index);
+    const int64_t order = index * std::ssize(orders) / tiling.num_matrices;
     for (int64_t col = 0; col < tiling.cols; ++col) {
-      const uint16_t bits = bits_at(matrix, row, col);
+      const int64_t source = orders.empty() ? col : orders[order][col];
+      if (source == kPadding) continue;
+      const uint16_t bits = bits_at(matrix, row, source);
       const bool is_nan = (bits & 0x7fff) > kPlusInfinity;
       elements[tiling.index_of(index, row, col)] = is_nan ? for_nan : bits;
     }

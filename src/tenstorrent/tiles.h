@@ -62,8 +62,14 @@ inline uint16_t& bits_at(const Matrix& matrix, int64_t row, int64_t col) {
 // Whether the row holds a NaN or an infinity, which the matrix unit takes for large numbers.
 bool is_spoiled(const Matrix& matrix, int64_t row);
 
-// The chip's unpacker turns a NaN into the infinity of its sign, so the caller picks one.
-std::vector<uint8_t> to_tiles(const Tensor& tensor, const Tiling& tiling, uint16_t for_nan);
+// For each column of a tiling, the matrix's column that goes there.
+using Columns = std::vector<int32_t>;
+inline constexpr int32_t kPadding = -1;
+
+// Consecutive matrices share `orders` evenly; with none, columns stay in place. The chip's unpacker
+// turns a NaN into the infinity of its sign, so the caller picks one.
+std::vector<uint8_t> to_tiles(const Tensor& tensor, const Tiling& tiling,
+                              const std::vector<Columns>& orders, uint16_t for_nan = kPlusInfinity);
 
 // The kernels mark a row that met a NaN by infinities.
 void probabilities_from_tiles(const std::vector<uint8_t>& tiles, const Tiling& tiling,

@@ -123,6 +123,17 @@ def test_attention_on_any_grid(chip, grid, l1, heads, queries, keys, dim, causal
 
 
 @on(*WHOLE_GRIDS)
+@pytest.mark.parametrize("size", [8, 16, 64])
+@pytest.mark.parametrize("dim", [72, 256])
+def test_large_channels_cost_their_neighbours_no_digits(chip, dim, size):
+    q, k = chip.random(1, 4, 64, dim), chip.random(1, 2, 300, dim, seed=2)
+    for tokens, heads in (q, 2), (k, 1):
+        tokens[0, :heads, :, 5] += size
+        tokens[0, heads:, :, 3:70:11] -= size
+    assert_close(chip.attention_probs(q, k), onchip.reference.attention_probs(q, k))
+
+
+@on(*WHOLE_GRIDS)
 @pytest.mark.parametrize("scale", [1.0, -1.0, 0.0])
 def test_a_nan_of_either_sign_spoils_its_row_unless_it_is_hidden(chip, scale):
     x = chip.random(5, 700)

@@ -44,7 +44,8 @@ metal::DataMovementConfig mover_config(metal::DataMovementProcessor processor, m
 
 metal::ComputeConfig compute_config(const Program& spec) {
   metal::ComputeConfig config;
-  // A fourth pass would add only the product of bfloat16's lowest bits, 2^-12 of the whole.
+  // A fourth pass would add the product of the operands' lowest bits. On Wormhole it also meets a
+  // fault of the adder, which ttsim models: 2 of 5 attention maps of 4096^2 lost a probability.
   config.math_fidelity = MathFidelity::HiFi3;
   config.fp32_dest_acc_en = true;
   config.dst_full_sync_en = true;  // all eight float32 tile registers at once

@@ -1,0 +1,82 @@
+#include "tenstorrent/channels.h"
+
+#include <cmath>
+#include <numeric>
+
+namespace onchip::tenstorrent {
+namespace {
+
+constexpr int64_t kGroupSlots = 8;
+constexpr int64_t kMaxOutliers = 16;  // four more tiles
+// A product that adds less to a score costs the others under 0.3% of their probability.
+constexpr double kHarmlessScore = 4;
+// Among channels of one size, moving a few gains nothing.
+constexpr double kTimesTheMedian = 4;
+
+// Of each channel, over the matrices from `first` on.
+std::vector<double> largest_values(const Tensor& tokens, int64_t first, int64_t count) {
+  std::vector<double> largest(tokens.shape[3]);
+  for (int64_t head = first; head < first + count; ++head) {
+    const Matrix matrix = matrix_at(tokens, head);
+    for (int64_t token = 0; token < matrix.rows; ++token) {
+      for (int64_t channel = 0; channel < matrix.cols; ++channel) {
+        const double size = std::abs(matrix.load(token, channel));
+        if (std::isfinite(size)) largest[channel] = std::max(largest[channel], size);
+      }
+    }
+  }
+  return largest;
+}
+
+Columns arrange_head(const AttentionProblem& problem, int64_t key_head) {
+  const int64_t num_heads = problem.q.shape[1] / problem.k.shape[1];
+  std::vector<double> scores = largest_values(problem.q, key_head * num_heads, num_heads);
+  const std::vector<double> keys = largest_values(problem.k, key_head, 1);
+  const int64_t dim = std::ssize(keys);
+  for (int64_t i = 0; i < dim; ++i) scores[i] *= keys[i] * std::abs(problem.options.scale);
+
+  Columns slots(dim);
+  std::iota(slots.begin(), slots.end(), 0);
+  Columns by_size = slots;
+  std::stable_sort(by_size.begin(), by_size.end(),
+                   [&](int32_t a, int32_t b) { return scores[a] > scores[b]; });
+  for (int64_t rank = 0; rank < std::min(dim, kMaxOutliers); ++rank) {
+    const int32_t channel = by_size[rank];
+    if (scores[channel] <= std::max(kHarmlessScore, kTimesTheMedian * scores[by_size[dim / 2]]))
+      break;
+    slots.resize(round_up(std::ssize(slots), kGroupSlots), kPadding);
+    slots.push_back(channel);
+  }
+  return slots;
+}
+
+}  // namespace
+
+std::vector<Columns> arrange_channels(const AttentionProblem& problem) {
+  std::vector<Columns> heads;
+  size_t num_slots = 0;
+  for (int64_t key_head = 0; key_head < num_matrices(problem.k); ++key_head) {
+    num_slots = std::max(num_slots, heads.emplace_back(arrange_head(problem, key_head)).size());
+  }
+  for (Columns& slots : heads) slots.resize(num_slots, kPadding);
+  return heads;
+}
+
+std::vector<uint8_t> key_tiles(const Tensor& k, const Tiling& tiling,
+                               const std::vector<Columns>& channels) {
+  std::vector<uint8_t> tiles = to_tiles(k, tiling, channels);
+  auto* elements = reinterpret_cast<uint16_t*>(tiles.data());
+  tiling.for_each_row([&](int64_t head, int64_t key) {
+    for (int64_t slot = k.shape[3]; slot < tiling.cols; ++slot) {
+      if (channels[head][slot] == kPadding) continue;
+      uint16_t& moved = elements[tiling.index_of(head, key, slot)];
+      const float whole = bfloat16_to_float(moved);
+      moved &= 0xfffe;
+      store_real(elements, DType::kBFloat16, tiling.index_of(head, key, channels[head][slot]),
+                 whole - bfloat16_to_float(moved));
+    }
+  });
+  return tiles;
+}
+
+}  // namespace onchip::tenstorrent
