@@ -50,17 +50,16 @@ def run(console: Console, device: str | None) -> bool:
     for name in devices:
         for dtype in _DTYPES[name.partition(":")[0]]:
             for op, case, y, exact in _results(name, dtype):
-                error = _samples.relative_error(y, exact)
-                bound = (
-                    _samples.TENSTORRENT_TOLERANCE
-                    if name == "tenstorrent"
-                    else _samples.tolerance(y)
-                )
+                error, bound = _samples.relative_error(y, exact), _bound(name, y)
                 verdicts.append("ok" if error <= bound else "FAILED")
                 table.add_row(op, name, dtype, case, f"{error:.1e}", f"{bound:.0e}", verdicts[-1])
     console.print(table)
     console.print(f"{verdicts.count('ok')} of {len(verdicts)} checks are within their bound")
     return "FAILED" not in verdicts
+
+
+def _bound(device: str, y: Array) -> float:
+    return _samples.TENSTORRENT_TOLERANCE if device == "tenstorrent" else _samples.tolerance(y)
 
 
 def _results(device: str, dtype: str) -> Results:

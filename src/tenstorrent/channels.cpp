@@ -1,5 +1,6 @@
 #include "tenstorrent/channels.h"
 
+#include <algorithm>
 #include <cmath>
 #include <numeric>
 
@@ -8,7 +9,7 @@ namespace {
 
 constexpr int64_t kGroupSlots = 8;
 constexpr int64_t kMaxOutliers = 16;  // four more tiles
-// A product that adds less to a score costs the others under 0.3% of their probability.
+// A product that adds less to a score costs the others no more than rounding to bfloat16 does.
 constexpr double kHarmlessScore = 4;
 // Among channels of one size, moving a few gains nothing.
 constexpr double kTimesTheMedian = 4;
@@ -40,10 +41,10 @@ Columns arrange_head(const AttentionProblem& problem, int64_t key_head) {
   Columns by_size = slots;
   std::stable_sort(by_size.begin(), by_size.end(),
                    [&](int32_t a, int32_t b) { return scores[a] > scores[b]; });
+  const double median = dim == 0 ? 0 : scores[by_size[dim / 2]];
   for (int64_t rank = 0; rank < std::min(dim, kMaxOutliers); ++rank) {
     const int32_t channel = by_size[rank];
-    if (scores[channel] <= std::max(kHarmlessScore, kTimesTheMedian * scores[by_size[dim / 2]]))
-      break;
+    if (scores[channel] <= std::max(kHarmlessScore, kTimesTheMedian * median)) break;
     slots.resize(round_up(std::ssize(slots), kGroupSlots), kPadding);
     slots.push_back(channel);
   }

@@ -12,10 +12,10 @@ endfunction()
 
 onchip_test(host_tests host/c_api_test.cpp host/dtype_test.cpp host/layout_test.cpp host/plan_test.cpp
   host/score_plan_test.cpp)
-target_sources(host_tests PRIVATE host/tenstorrent_test.cpp)
 if(ONCHIP_WITH_HIGHWAY)
   target_sources(host_tests PRIVATE host/cpu_linear_test.cpp host/cpu_scores_test.cpp)
 endif()
+target_sources(host_tests PRIVATE host/tenstorrent_test.cpp)
 if(ONCHIP_WITH_CUDA)
   onchip_test(gpu_tests gpu/plans_test.cpp gpu/probs_test.cpp gpu/settled_test.cu
     gpu/softmax_test.cpp gpu/wgmma_layout_test.cu)

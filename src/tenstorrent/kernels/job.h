@@ -20,7 +20,7 @@ constexpr int32_t kTileSide = 32;
 constexpr int32_t kTileBytes = kTileSide * kTileSide * 2;       // bfloat16
 constexpr int32_t kWideTileBytes = 2 * kTileBytes;              // float32
 constexpr int32_t kStatsBytes = 2 * kTileSide * 4;              // a strip's maxima and sums
-constexpr int32_t kMaxGridSide = kWideTileBytes / kStatsBytes;  // a team row's fit in one tile
+constexpr int32_t kMaxGridSide = kWideTileBytes / kStatsBytes;  // so an inbox is one tile
 
 // The eight tile registers hold a batch, its strip's statistics and one more tile.
 constexpr int32_t kBatchTiles = 6;
@@ -42,11 +42,12 @@ enum Ring : uint32_t {
   kNumRings
 };
 
+// The order above puts them last.
 constexpr bool is_float32(uint32_t ring) { return ring >= kMaskRing; }
 
 // The buffers in DRAM.
 enum Operand : uint32_t {
-  kRowOperand /* q, or softmax's x */,
+  kRowOperand,  // q, or softmax's x
   kKeyOperand,
   kMaskOperand,
   kOutput,

@@ -12,7 +12,7 @@ constexpr int kRuns = kWords + kTileVectors / 2;
 constexpr int kScales = kWords + kTileVectors;
 constexpr int kOffsets = kScales + kNumSets;
 
-// A nibble fills the upper or the lower half of a tile.
+// A nibble fills the upper or the lower half of a tile. Inlined, this crashes the compiler.
 [[gnu::noinline]] inline void dequantize_nibble(int nibble) {
   const vInt shift = -4 * nibble;
 #pragma GCC unroll 0

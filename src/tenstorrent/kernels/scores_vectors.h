@@ -101,7 +101,7 @@ inline void weigh(int num_tiles) {
 #pragma GCC unroll 0
   for (int set = 0; set < kNumSets; ++set) {
     const vFloat minus_peak = load(kSets + set);
-    vFloat sum = 0.0F;
+    vFloat sum = 0.0F;  // the compiler would add into vConst0 itself
     for_each_vector(set, num_tiles, [&]() INLINED {
       const vFloat weight = round_to_bfloat16(exponential(dst_reg[0] + minus_peak));
       dst_reg[0] = weight;
