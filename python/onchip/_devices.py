@@ -6,12 +6,17 @@ import functools
 import re
 from collections.abc import Callable
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from onchip import _core
 from onchip._arrays import CPU, Array
+
+if TYPE_CHECKING:
+    from onchip._core import View
+
+TENSTORRENT = -2  # its arrays lie in host memory
 
 _CACHE_LINE = 64
 
@@ -21,7 +26,7 @@ def import_torch() -> ModuleType:
         import torch
     except ImportError as error:
         raise RuntimeError(
-            "onchip allocates GPU memory through PyTorch: pip install 'onchip[torch]'"
+            "onchip gets GPU memory and bfloat16 samples from PyTorch: pip install 'onchip[torch]'"
         ) from error
     return torch
 
@@ -30,9 +35,12 @@ def resolve(device: Any) -> int:
     """The index of a usable device, given as a string or a torch.device."""
     if str(device) in ("cpu", "cpu:0"):
         return CPU
+    if str(device) == "tenstorrent":
+        _core.device_name(TENSTORRENT)  # raises what is missing
+        return TENSTORRENT
     match = re.fullmatch(r"cuda(?::(\d{1,4}))?", str(device))
     if match is None:
-        raise ValueError(f"device is {device!r}; pass 'cpu', 'cuda' or 'cuda:N'")
+        raise ValueError(f"device is {device!r}; pass 'cpu', 'cuda', 'cuda:N' or 'tenstorrent'")
     if match[1] is None and _torch_has_gpu():
         index: int = import_torch().cuda.current_device()
     else:
@@ -51,7 +59,15 @@ def _torch_has_gpu() -> bool:
 
 
 def name_of(device: int) -> str:
-    return "cpu" if device == CPU else f"cuda:{device}"
+    return {CPU: "cpu", TENSTORRENT: "tenstorrent"}.get(device) or f"cuda:{device}"
+
+
+def sent(op: str, name: str, host: View) -> View:
+    """The same memory, marked to be sent to the Tenstorrent chip."""
+    address, dtype, device, shape, strides = host
+    if device != CPU:
+        raise ValueError(f"{op}: {name} is on {name_of(device)}; tenstorrent takes host arrays")
+    return address, dtype, TENSTORRENT, shape, strides
 
 
 def best() -> str:
@@ -70,12 +86,12 @@ def _stream_getter() -> Callable[[int], int]:
 
 
 def current_stream(device: int) -> int:
-    return 0 if device == CPU else _stream_getter()(device)
+    return 0 if device < 0 else _stream_getter()(device)
 
 
 def allocate(device: int, num_bytes: int) -> tuple[Array, int]:
     """A buffer and its address."""
-    if device == CPU:
+    if device < 0:
         array = np.empty(num_bytes + _CACHE_LINE, np.uint8)
         return array, array.ctypes.data + -array.ctypes.data % _CACHE_LINE
     torch = import_torch()

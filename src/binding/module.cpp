@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "baselines/paper_softmax.h"
+#include "binding/tenstorrent.h"
 #include "onchip/onchip.h"
 
 #ifdef ONCHIP_WITH_CUDA
@@ -29,8 +30,9 @@ namespace {
 
 void* address_of(uintptr_t address) { return std::bit_cast<void*>(address); }
 
-// -1 is the CPU, as torch.Tensor.get_device() has it.
+// -1 is the CPU, as torch.Tensor.get_device() has it, and -2 a Tenstorrent chip.
 onchip_device device_of(int index) {
+  if (index == -2) return {ONCHIP_TENSTORRENT, 0};
   return index < 0 ? onchip_device{ONCHIP_CPU, 0} : onchip_device{ONCHIP_CUDA, index};
 }
 
@@ -355,6 +357,7 @@ NB_MODULE(_core, module) {
   module.def("attention_probs", attention_probs, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
              nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
   module.def("attention", attention);
+  onchip::tenstorrent::bind_planner(module);
   module.def("key_scores_scratch", key_scores_scratch);
 #ifdef ONCHIP_WITH_CUDA
   module.def("score_visits", score_visits);
