@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from itertools import chain
 
+import numpy as np
 from rich.console import Console
 from rich.table import Table
 
@@ -66,8 +67,11 @@ def _results(device: str, dtype: str) -> Results:
     if device == "tenstorrent":
         scores = _scores("cpu", dtype, ("softmax", "attention_probs"), device=device)
         return chain(_linear(device, dtype, "cpu"), scores)
-    ops = "softmax", "attention_probs", "attention_key_scores"
-    return chain(_linear(device, dtype, device), _scores(device, dtype, ops))
+    ops = ("softmax", "attention_probs", "attention_key_scores") + ("attention",) * (
+        device == "cpu"
+    )
+    paged = _paged(dtype) if device == "cpu" else ()
+    return chain(_linear(device, dtype, device), _scores(device, dtype, ops), paged)
 
 
 def _linear(device: str, dtype: str, memory: str) -> Results:
@@ -80,8 +84,18 @@ def _linear(device: str, dtype: str, memory: str) -> Results:
 
 
 def _scores(memory: str, dtype: str, ops: tuple[str, ...], **options: str) -> Results:
-    q, k = _samples.activations((2, 1, 4, 150, 64), dtype, memory)
+    q, k, v = _samples.activations((3, 1, 4, 150, 64), dtype, memory)
     for op in ops:
-        arrays = [q] if op == "softmax" else [q, k]
+        arrays = {"softmax": [q], "attention": [q, k, v]}.get(op, [q, k])
         y = getattr(onchip, op)(*arrays, causal=True, **options)
         yield op, "4 x 150 x 64, causal", y, getattr(onchip.reference, op)(*arrays, causal=True)
+
+
+def _paged(dtype: str) -> Results:
+    q = _samples.activations((2, 8, 1, 64), dtype, "cpu")
+    k, v = _samples.activations((2, 100, 2, 16, 64), dtype, "cpu")
+    table, lengths = np.arange(200).reshape(2, -1) * 7 % 100, np.array([1500, 13])
+    y, exact = (
+        each.paged_attention(q, k, v, table, lengths) for each in (onchip, onchip.reference)
+    )
+    yield "paged_attention", "1500 and 13 keys, pages of 16", y, exact

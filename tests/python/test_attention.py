@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import onchip
-from conftest import Backend
+from backends import Backend
 from layers import assert_close, assert_equal, dtype_name, host
 from scores import CAUSAL, DTYPES, MASKS, exact_softmax, hidden_scores, random_mask
 

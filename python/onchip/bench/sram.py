@@ -94,22 +94,21 @@ def plot(rows: list[Row]) -> Any:
 
     figure = Figure(figsize=(11, 4.5), layout="constrained")
     times, traffic = figure.subplots(1, 2)
-    tokens = [row["tokens"] for row in rows]
 
-    def draw(axes: Any, key: str, label: str) -> None:
-        per_score = [1e6 * row[key] / (row["heads"] * row["tokens"] ** 2) for row in rows]
-        axes.plot(tokens, per_score, "o-", label=label)
+    def draw(axes: Any, key: str, label: str, some: list[Row] = rows, style: str = "o-") -> None:
+        per_score = [1e6 * row[key] / (row["heads"] * row["tokens"] ** 2) for row in some]
+        axes.plot([row["tokens"] for row in some], per_score, style, label=label)
 
     for key, label in _TIMES.items():
         if key in rows[0] and key != "share_us":
             draw(times, key, label)
     draw(traffic, "fused_mb", _TIMES["us"])
     draw(traffic, "dedicated_mb", _TIMES["dedicated_us"])
-    if again := [row["tokens"] for row in rows if row.get("visits", 1) > 1]:
-        times.axvspan(min(again), max(tokens), alpha=0.1, label="scores are computed again")
+    if again := [row for row in rows if row.get("visits", 1) > 1]:
+        draw(times, "us", "fused, scores computed twice", again, "ks")
     for axes, label in (times, "picoseconds per score"), (traffic, "bytes moved per score"):
         axes.set_xscale("log", base=2)
         axes.set(xlabel="tokens", ylabel=label, ylim=(0, None))
         axes.grid(alpha=0.3)
-        axes.legend()
+        axes.legend(loc="lower right", fontsize="small")
     return figure
