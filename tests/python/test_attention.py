@@ -293,8 +293,10 @@ import hashlib, ml_dtypes, numpy as np, onchip
 normal = np.random.default_rng(0).standard_normal
 for dtype in np.float32, ml_dtypes.bfloat16:
     for queries, keys in (1, 5000), (700, 901):
-        q, k, v = (normal((1, h, n, 40)).astype(dtype) for h, n in [(3, queries), (1, keys), (1, keys)])
-        print(hashlib.sha256(onchip.attention(q, k, v, causal=True, window=3333 // queries * 99).tobytes()).hexdigest())
+        q, (k, v) = normal((1, 3, queries, 40)), normal((2, 1, 1, keys, 40))
+        arrays = (each.astype(dtype) for each in (q, k, v))
+        out = onchip.attention(*arrays, causal=True, window=4000 if queries == 1 else 400)
+        print(hashlib.sha256(out.tobytes()).hexdigest())
 """
 
 

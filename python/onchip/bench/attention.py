@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,8 @@ def _row(phase: str, batch: int, tokens: int, args: argparse.Namespace, device: 
     q = scores.inputs((batch, _HEADS, queries, args.head_dim), args.dtype, device)
     k, v = scores.inputs((2, batch, _KEY_HEADS, slots, args.head_dim), args.dtype, device)
     dense = [q, k[:, :, :tokens], v[:, :, :tokens]]
-    arrays, kernel = dense, lambda *arrays, out: onchip.attention(*arrays, causal=True, out=out)
+    arrays = dense
+    kernel: scores.Kernel = functools.partial(onchip.attention, causal=True)
     if phase == "decode":
         order = np.random.default_rng(0).permutation(batch * slots // _PAGE_SLOTS)
         table, lengths = order.reshape(batch, -1), np.full(batch, tokens)
@@ -73,8 +75,8 @@ def _row(phase: str, batch: int, tokens: int, args: argparse.Namespace, device: 
 
 def measure(console: Console, args: argparse.Namespace, device: str) -> list[Row]:
     rows = [
-        _row(phase, *shape, args, device)
+        _row(phase, batch, tokens, args, device)
         for phase in args.phase
-        for shape in args.shape or _SHAPES[phase]
+        for batch, tokens in args.shape or _SHAPES[phase]
     ]
     return scores.show(console, "batch x tokens", rows)
