@@ -65,7 +65,7 @@ auto fields_of(const cuda::SoftmaxPlan& plan) {
 auto fields_of(const cuda::ProbsPlan& plan) {
   return std::array{plan.kernel.keys,        plan.kernel.streams ? 1 : 0, plan.schedule.teams,
                     plan.schedule.num_ranks, plan.schedule.num_clusters,  plan.num_stages,
-                    plan.num_spans,          plan.kernel.max_teams};
+                    plan.num_spans};
 }
 
 // Returns the regret. `next_problem()` takes its tensors from the pool.

@@ -30,7 +30,7 @@ def attention(
     return_lse: bool = False,
     out: Array | None = None,
 ) -> Any:
-    """attention_probs(q, k) @ v, as [batch, heads, queries, v's dim], in memory linear in the length.
+    """attention_probs(q, k) @ v, as [batch, heads, queries, v's dim], with no scores stored.
 
     With offsets, a batch of one holds sequences end to end: sequence i has the tokens from
     offset i up to offset i + 1. `return_lse` also gives the natural log of each row's sum of

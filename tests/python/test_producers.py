@@ -41,5 +41,5 @@ def test_logits_match_the_producers_dequantized_model(
     dense = np.load(produced / f"{name}.npz")
     error = distance(logits_of(model, IDS), dense["float32"])
     cost_of_dtype = distance(dense[dtype], dense["float32"])
-    record_property("errors", (error, cost_of_dtype))
+    record_property("errors", (float(error), float(cost_of_dtype)))
     assert error <= max(2e-5, 2 * cost_of_dtype)

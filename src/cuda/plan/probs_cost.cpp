@@ -26,8 +26,7 @@ double item_us(const cost::Item& us, const ProbsPlan& plan, const ProbsShape& sh
       us.visit + spans * product +
       only_if(kernel.streams && plan.num_stages == 1, us.bare_byte * plan.stage_bytes);
   const double result = only_if(shape.pass == Pass::kProbs, us.store) +
-                        only_if(!shape.aligned, us.unaligned) +
-                        only_if(folds(shape.pass) && kernel.max_teams > 2, us.fold);
+                        only_if(!shape.aligned, us.unaligned) + only_if(folds(shape.pass), us.fold);
   return share * ceil_div(plan.schedule.key_tiles, plan.schedule.num_ranks) *
              (kernel.num_sweeps() * visit + spans * result) +
          only_if(plan.cluster_size > 1, us.exchange + us.rank * plan.cluster_size) +
@@ -63,8 +62,8 @@ double estimate_us(const ProbsPlan& plan, const ProbsShape& shape, const DeviceI
   const bool writes = shape.pass == Pass::kProbs;
   const double load = 1.0 * schedule.num_clusters * schedule.num_ranks / plan.cluster_size /
                       device.max_clusters[plan.cluster_size];
-  const bool pairs_up = load > 1 && schedule.teams == 1 && plan.kernel.max_teams > 2 &&
-                        plan.shared_bytes <= device.shared_bytes_for(2);
+  const bool pairs_up =
+      load > 1 && schedule.teams == 1 && plan.shared_bytes <= device.shared_bytes_for(2);
   const int sm_blocks = pairs_up ? 2 : 1;
   const double waves = load / sm_blocks;
 

@@ -35,11 +35,6 @@ struct ProbsKernel {
   bool operator==(const ProbsKernel&) const = default;
 
   [[nodiscard]] constexpr int num_sweeps() const { return streams && pass == Pass::kProbs ? 2 : 1; }
-
-  // Where registers allow, a fold adds up a warp's lanes once for a head and not for each item.
-  [[nodiscard]] constexpr bool folds_lanes_last() const {
-    return !general && (keys == kSpanKeys || max_teams == 2);
-  }
 };
 
 inline constexpr std::array kProbsKernels = {
@@ -53,7 +48,6 @@ inline constexpr std::array kProbsKernels = {
     ProbsKernel{.pass = Pass::kStats, .streams = true, .max_teams = 4},
     ProbsKernel{.pass = Pass::kStats, .streams = true, .general = true},
     ProbsKernel{.pass = Pass::kFold, .keys = 256},
-    ProbsKernel{.pass = Pass::kFold, .keys = 256, .max_teams = 2},
     ProbsKernel{.pass = Pass::kFold},
     ProbsKernel{.pass = Pass::kFold, .general = true}};
 

@@ -44,7 +44,7 @@ class KeyFolder {
       for (int warp = 0; warp < num_threads / kWarpSize; ++warp) {
         total = combine(total, saved(warp)[key]);
       }
-      // Whole warps read: racecheck loses track of a barrier that follows a partial one's loop.
+      // Whole warps read, so that none diverges between the barriers.
       auto result = static_cast<float>(total);
       ptx::compute_now(result);
       if (first_key + key < p_.num_keys) out[(first_key + key) * p_.out_strides.col] = result;
@@ -55,7 +55,8 @@ class KeyFolder {
 
  private:
   static constexpr int kKept = kCount / 8;  // of a thread's keys, once its lanes are folded
-  static constexpr bool kFoldsLanesLast = kKernel.folds_lanes_last();
+  // Where registers allow, lanes are folded once for a head and not for each item.
+  static constexpr bool kFoldsLanesLast = kKernel.keys <= 128 && !kKernel.general;
   static constexpr int kNumTotals = kFoldsLanesLast ? kCount : kKept;
 
   // Of items in fp32, before their rounding errors could add up.

@@ -58,9 +58,8 @@ struct RandomProblem {
 // Plans that differ in these run different code, or different paths through it.
 auto kind_of(const cuda::ProbsPlan& plan, const AttentionProblem& problem) {
   return std::tuple(problem.q.dtype, problem.options.causal != Causal::kNone, plan.kernel.pass,
-                    plan.kernel.keys, plan.kernel.max_teams, plan.kernel.general,
-                    plan.kernel.streams, plan.schedule.teams > 1, plan.cluster_size > 1,
-                    plan.num_spans);
+                    plan.kernel.keys, plan.kernel.general, plan.kernel.streams,
+                    plan.schedule.teams > 1, plan.cluster_size > 1, plan.num_spans);
 }
 
 void expect_plans_match(std::initializer_list<Reduce> reductions,
