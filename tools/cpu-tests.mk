@@ -38,7 +38,7 @@ $(ARM_ROOT)/ready: tools/make-arm-root | $(VENV)/ready
 	touch $@
 
 # The other tests time, install or inspect programs, which says nothing under emulation.
-test-neon: TESTS = $(patsubst %,tests/python/test_%.py,cpu formats linear linear_faults quantize scores weight)
+test-neon: TESTS = $(patsubst %,tests/python/test_%.py,attention cpu formats linear linear_faults quantize scores weight)
 test-neon: $(ARM_ROOT)/ready
 	$(call BUILD_APART,build/neon,--toolchain cmake/aarch64.cmake \
 	  -DONCHIP_ARM_ROOT=$(abspath $(ARM_ROOT)))
