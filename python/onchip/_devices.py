@@ -51,6 +51,13 @@ def resolve(device: Any) -> int:
     return index
 
 
+def resolve_for_torch(op: str, device: Any) -> int:
+    """`resolve`, for operations that put tensors on the device."""
+    if str(device) == "tenstorrent":
+        raise ValueError(f"{op} does not run on tenstorrent; use 'cpu' or 'cuda'")
+    return resolve(device)
+
+
 def _torch_has_gpu() -> bool:
     try:
         return bool(import_torch().cuda.is_available())

@@ -17,7 +17,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"onchip {onchip.__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     check = commands.add_parser("check", help="compare every operation with the fp64 reference")
-    check.add_argument("--device", help="cpu, cuda or cuda:N (default: all that can be used)")
+    check.add_argument(
+        "--device", help="cpu, cuda, cuda:N or tenstorrent (default: all that can be used)"
+    )
     inspect = commands.add_parser("inspect", help="list a checkpoint's layers and whether they run")
     inspect.add_argument("model", help="a folder, a file, a hub name, or OWNER/NAME/FILE.gguf")
     inspect.add_argument("--revision", help="a branch, tag or commit on the hub")

@@ -10,7 +10,7 @@
 namespace onchip::cpu {
 
 // Lines that become probabilities together, while their scores are in cache.
-inline constexpr int64_t kStripLines = 2 * kTileQueries;
+inline constexpr int64_t kStripLines = int64_t{2} * kTileQueries;
 
 // A line is one query of one head. A key head's lines are numbered query by query, so that the keys
 // which they see move one way.

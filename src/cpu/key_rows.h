@@ -26,7 +26,7 @@ class KeyRows {
         copies_(kChunkKeys, padded_dim_) {}
 
   // Valid until the next call, as is a list.
-  Matrix matrix(const KeyHead& head, KeyRange keys) const {
+  [[nodiscard]] Matrix matrix(const KeyHead& head, KeyRange keys) const {
     const Matrix first = p_.key_rows(tokens_, head.sequence, head.index, keys.begin);
     if (first.rows >= keys.size()) return Window{0, 0, keys.size(), first.cols}.of(first);
     copy(head, keys);

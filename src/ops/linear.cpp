@@ -94,11 +94,9 @@ Status for_each_matrix(const Operands& tensors, const Run& run) {
   return for_each_index(tensors, num_dims, folded, x, y, run);
 }
 
-Status check_call(const Operands& tensors, const PackedWeight& w, const LinearOptions& options,
-                  const Backend*& backend) {
+Status check_call(const Operands& tensors, const PackedWeight& w, const LinearOptions& options) {
   const DType dtype = tensors.x.dtype;
   ONCHIP_TRY(check_weight(kOp, "w", w));
-  ONCHIP_TRY(find_backend(w.device, backend));
   ONCHIP_TRY(dtype == DType::kFloat32
                  ? check_operands(tensors, w.spec, w.device, {dtype})
                  : check_operands(tensors, w.spec, w.device, {dtype, DType::kFloat32}));
@@ -112,7 +110,8 @@ Status linear(const Tensor& x, const PackedWeight& w, const Tensor* bias, const 
               const LinearOptions& options, Stream stream) {
   const Backend* backend = nullptr;
   const Operands tensors{x, bias, out};
-  ONCHIP_TRY(check_call(tensors, w, options, backend));
+  ONCHIP_TRY(find_backend(w.device, backend));
+  ONCHIP_TRY(check_call(tensors, w, options));
   const std::array<Argument, 3> others{
       {{kOp, "x", x}, {kOp, "out", out}, {kOp, "bias", bias == nullptr ? x : *bias}}};
   ONCHIP_TRY(
@@ -126,7 +125,8 @@ Status linear_scratch_bytes(const Tensor& x, const PackedWeight& w, const Tensor
                             const LinearOptions& options, int64_t& num_bytes) {
   const Backend* backend = nullptr;
   const Operands tensors{x, nullptr, out};
-  ONCHIP_TRY(check_call(tensors, w, options, backend));
+  ONCHIP_TRY(find_backend(w.device, backend));
+  ONCHIP_TRY(check_call(tensors, w, options));
   num_bytes = 0;
   return for_each_matrix(tensors, [&](const Matrix& x_rows, const Matrix& y_rows) {
     int64_t needed = 0;

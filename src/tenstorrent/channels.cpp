@@ -13,13 +13,17 @@ constexpr int64_t kMaxOutliers = 16;  // four more tiles
 constexpr double kHarmlessScore = 4;
 // Among channels of one size, moving a few gains nothing.
 constexpr double kTimesTheMedian = 4;
+constexpr double kHidingMask = -1e30;
 
-// Of each channel, over the matrices from `first` on.
-std::vector<double> largest_values(const Tensor& tokens, int64_t first, int64_t count) {
+// Of each channel, over the matrices from `first` on and the tokens that `counts`.
+template <class Counts>
+std::vector<double> largest_values(const Tensor& tokens, int64_t first, int64_t count,
+                                   Counts counts) {
   std::vector<double> largest(tokens.shape[3]);
   for (int64_t head = first; head < first + count; ++head) {
     const Matrix matrix = matrix_at(tokens, head);
     for (int64_t token = 0; token < matrix.rows; ++token) {
+      if (!counts(token)) continue;
       for (int64_t channel = 0; channel < matrix.cols; ++channel) {
         const double size = std::abs(matrix.load(token, channel));
         if (std::isfinite(size)) largest[channel] = std::max(largest[channel], size);
@@ -29,10 +33,31 @@ std::vector<double> largest_values(const Tensor& tokens, int64_t first, int64_t 
   return largest;
 }
 
+// The keys that any query of these heads sees. The others may hold anything.
+std::vector<bool> seen_keys(const AttentionProblem& problem, int64_t first, int64_t count) {
+  const int64_t num_queries = problem.q.shape[2];
+  std::vector<bool> seen(problem.k.shape[2]);
+  for (int64_t head = first; head < first + (problem.mask ? count : 1); ++head) {
+    const std::optional<Matrix> mask = matrix_at(problem.mask, head);
+    for (int64_t query = 0, done = 0; query < num_queries; ++query) {
+      const KeyRange keys = visible_keys(problem.options, query, num_queries, std::ssize(seen));
+      for (int64_t key = std::max(keys.begin, done); key < keys.end; ++key) {
+        // Models also hide a key with the lowest finite number.
+        seen[key] = seen[key] || !mask || load_mask(*mask, query, key) > kHidingMask;
+      }
+      if (!mask) done = keys.end;
+    }
+  }
+  return seen;
+}
+
 Columns arrange_head(const AttentionProblem& problem, int64_t key_head) {
   const int64_t num_heads = problem.q.shape[1] / problem.k.shape[1];
-  std::vector<double> scores = largest_values(problem.q, key_head * num_heads, num_heads);
-  const std::vector<double> keys = largest_values(problem.k, key_head, 1);
+  const std::vector<bool> seen = seen_keys(problem, key_head * num_heads, num_heads);
+  std::vector<double> scores =
+      largest_values(problem.q, key_head * num_heads, num_heads, [](int64_t) { return true; });
+  const std::vector<double> keys =
+      largest_values(problem.k, key_head, 1, [&](int64_t key) { return seen[key]; });
   const int64_t dim = std::ssize(keys);
   for (int64_t i = 0; i < dim; ++i) scores[i] *= keys[i] * std::abs(problem.options.scale);
 

@@ -1,7 +1,10 @@
 #include "tenstorrent/device.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <cstdlib>
+#include <memory>
 #include <mutex>
 #include <sstream>
 
@@ -60,6 +63,9 @@ Status with_chip(const std::function<Status(Runner& runner, const Chip& chip)>& 
   }
   static std::mutex mutex;
   static Runner runner;
+  // The thread that holds it does not survive a fork.
+  [[maybe_unused]] static const int kForkHandler =
+      pthread_atfork(nullptr, nullptr, [] { std::construct_at(&mutex); });
   const std::scoped_lock lock(mutex);
   ONCHIP_TRY(runner.open(prefix + "/bin/onchip-runner", setting(kSimulator)));
   Chip chip = runner.greeting().chip;

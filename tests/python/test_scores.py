@@ -122,7 +122,7 @@ def test_odd_widths_leave_no_row_behind(backend, dtype):
 
 def test_a_row_of_millions_sums_to_one(backend):
     if backend.device == "tenstorrent":
-        pytest.skip("Tenstorrent takes only bfloat16")
+        pytest.skip("its bounds are float32's, and Tenstorrent takes only bfloat16")
     x = backend.random(5_000_001, dtype="float32")
     y = backend.softmax(x)
     assert abs(host(y).sum() - 1) < 1e-6
@@ -131,9 +131,9 @@ def test_a_row_of_millions_sums_to_one(backend):
 
 
 def test_large_scores_keep_their_digits(backend):
-    x = backend.array(
-        host(backend.random(4, 300, dtype="float32")) + 30000, backend.nearest("float32")
-    )
+    dtype = backend.nearest("float32")
+    offset = 30000 if dtype == "float32" else 64  # as much as leaves the scores different
+    x = backend.array(host(backend.random(4, 300, dtype="float32")) + offset, dtype)
     assert_close(backend.softmax(x, scale=0.3), exact_softmax(0.3 * host(x)))
 
 

@@ -3,8 +3,10 @@
 import dataclasses
 import json
 import multiprocessing
+import signal
 import subprocess
 import sys
+import time
 
 import ml_dtypes
 import numpy as np
@@ -174,6 +176,40 @@ def test_the_runner_leaves_no_files(compiler, child_environment, tmp_path):
     environment = child_environment | settings
     subprocess.run([sys.executable, "-c", source], env=environment, cwd=tmp_path, check=True)
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.timeout(60)
+def test_a_signal_leaves_no_files(compiler, child_environment, tmp_path):
+    code = (
+        "import numpy, onchip, os, signal;"
+        "onchip.quantize(numpy.ones((8, 32), 'float16')).to('tenstorrent');"
+        "assert os.listdir(os.environ['TMPDIR']); os.killpg(0, signal.SIGTERM)"
+    )
+    settings = {"TMPDIR": str(tmp_path), "ONCHIP_TENSTORRENT_SIMULATOR": compiler.simulator}
+    command = [sys.executable, "-c", code]
+    child = subprocess.run(command, env=child_environment | settings, start_new_session=True)
+    assert child.returncode == -signal.SIGTERM
+    while any(tmp_path.iterdir()):  # until the test's timeout
+        time.sleep(0.1)
+
+
+def test_what_needs_pytorchs_devices_is_refused(compiler, tmp_path):
+    from onchip.torch import Linear
+
+    for load in onchip.load_checkpoint, onchip.from_pretrained:
+        with pytest.raises(ValueError, match=f"{load.__name__} does not run on tenstorrent"):
+            load(tmp_path, device="tenstorrent")
+    with compiler.chosen():
+        weight = onchip.quantize(np.ones((8, 32), np.float16)).to("tenstorrent")
+    with pytest.raises(ValueError, match="Linear does not run on tenstorrent"):
+        Linear(weight)
+
+
+def test_a_temporary_folder_with_a_space_is_named(compiler, tmp_path, monkeypatch):
+    (tmp_path / "my files").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "my files"))
+    with pytest.raises(RuntimeError, match="set TMPDIR"):
+        Tenstorrent(simulator="blackhole:another").softmax(compiler.random(4, 4))
 
 
 def test_bench_plans_three_chips_without_any(no_metalium, tmp_path, capsys):

@@ -134,6 +134,17 @@ def test_large_channels_cost_their_neighbours_no_digits(chip, dim, size):
 
 
 @on(*WHOLE_GRIDS)
+@pytest.mark.parametrize("options", [{"mask": np.arange(128) > 0}, {"causal": True, "window": 60}])
+def test_a_large_hidden_key_costs_no_digits(chip, options):
+    q, k = chip.random(1, 1, 64, 128), chip.random(1, 1, 128, 128, seed=2)
+    q[..., 5] += 64
+    k[..., 5] += 64
+    k[:, :, 0] *= 1e4
+    exact = onchip.reference.attention_probs(q, k, **options)
+    assert_close(chip.attention_probs(q, k, **options), exact)
+
+
+@on(*WHOLE_GRIDS)
 @pytest.mark.parametrize("scale", [1.0, -1.0, 0.0])
 def test_a_nan_of_either_sign_spoils_its_row_unless_it_is_hidden(chip, scale):
     x = chip.random(5, 700)

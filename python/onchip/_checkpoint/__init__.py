@@ -34,7 +34,7 @@ def load_checkpoint(
     "torch"; the default is NumPy on the CPU. Raises CheckpointError for a checkpoint that is
     damaged, inconsistent or in another format.
     """
-    index = _devices.resolve(device)
+    index = _devices.resolve_for_torch("load_checkpoint", device)
     if framework not in (None, "torch", "numpy") or (framework == "numpy" and index != CPU):
         raise ValueError(
             f"load_checkpoint: framework is {framework!r}; pass 'torch', or 'numpy' on the CPU"

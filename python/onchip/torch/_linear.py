@@ -23,6 +23,7 @@ class Linear(nn.Module):
     def __init__(self, weight: Weight, bias: Tensor | None = None) -> None:
         super().__init__()
         check_weight("Linear", "weight", weight)
+        _devices.resolve_for_torch("Linear", weight.device)
         self.out_features, self.in_features = weight.shape
         if bias is not None:
             bias = torch.as_tensor(bias).detach().to(weight.device)

@@ -36,7 +36,7 @@ def from_pretrained(
     `dtype` is that of activations and dense tensors; the default is the checkpoint's. With
     `quantize`, dense linear layers are rounded to 4 bits as by `onchip.torch.quantize_`.
     """
-    index = _devices.resolve(device)
+    index = _devices.resolve_for_torch("from_pretrained", device)
     checkpoint = open_checkpoint(path_or_hub_id, revision, True, _gguf.rotary_halves)
     checkpoint.check()
     config, generation, entries = _configs.describe(checkpoint)

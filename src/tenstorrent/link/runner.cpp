@@ -62,6 +62,11 @@ bool Runner::is_running() const {
 Status Runner::spawn() {
   std::string folder =
       std::filesystem::absolute(std::filesystem::temp_directory_path() / "onchip-XXXXXX");
+  if (folder.find_first_of(" \t\n'\"$&;()<>|`\\") != std::string::npos) {
+    return unsupported("tenstorrent: Metalium hands ", folder,
+                       " to a shell unquoted; set TMPDIR to ",
+                       "a path without spaces or shell characters");
+  }
   if (mkdtemp(folder.data()) == nullptr) {
     return failed("tenstorrent: cannot create ", folder, ": ", std::strerror(errno));
   }

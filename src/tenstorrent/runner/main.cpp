@@ -1,8 +1,10 @@
 // onchip-runner FOLDER SIMULATOR: holds one chip, and runs the programs that the library sends.
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/socket.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdio>
 #include <optional>
 #include <thread>
@@ -78,6 +80,10 @@ int main(int argc, char** argv) {
   }
   fcntl(kRunnerSocket, F_SETFD, FD_CLOEXEC);  // or a compiler would hide our end from the library
   const std::filesystem::path folder = argv[1];
+  // As if the library had gone, so that the chip is closed and the folder removed.
+  for (const int number : kLeavingSignals) {
+    std::signal(number, [](int) { shutdown(kRunnerSocket, SHUT_RDWR); });
+  }
   std::thread(leave_after_hangup, folder).detach();
   try {
     serve(folder, argv[2]);

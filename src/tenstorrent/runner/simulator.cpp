@@ -33,6 +33,7 @@ void supervise(const fs::path& bridge, const std::string& chip, const std::strin
   const pid_t child = fork();
   if (child == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
+    for (const int number : kLeavingSignals) std::signal(number, SIG_IGN);  // the runner closes it
     execl(bridge.c_str(), bridge.c_str(), address.c_str(), chip.c_str(), engine.c_str(), nullptr);
     _exit(1);
   }

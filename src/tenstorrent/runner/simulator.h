@@ -1,10 +1,15 @@
 // A simulator in the place of a card.
 #pragma once
 
+#include <array>
+#include <csignal>
 #include <filesystem>
 #include <string>
 
 namespace onchip::tenstorrent {
+
+// What a terminal or a supervisor sends to a whole group of processes.
+inline constexpr std::array kLeavingSignals = {SIGINT, SIGTERM, SIGHUP};
 
 class Simulator {
  public:
