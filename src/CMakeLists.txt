@@ -81,7 +81,7 @@ if(ONCHIP_WITH_CUDA)
   target_link_libraries(onchip_internal PUBLIC CUDA::cudart_static)
 endif()
 
-add_library(onchip_c_api OBJECT c_api/onchip.cpp)
+add_library(onchip_c_api OBJECT c_api/onchip.cpp c_api/operations.cpp c_api/weights.cpp)
 target_compile_definitions(onchip_c_api PRIVATE ONCHIP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(onchip_c_api PUBLIC onchip_internal)
 # Our copy of the CUDA runtime must not stand in for another library's.
