@@ -38,7 +38,7 @@ class Fetcher {
 };
 
 template <class Tag>
-HWY_INLINE auto add_quarters(Tag tag, hn::Vec<Tag> values) {
+HWY_INLINE auto add_quarters(Tag /*tag*/, hn::Vec<Tag> values) {
   if constexpr (hn::MaxLanes(Tag{}) == 4) {
     return values;
   } else {
