@@ -44,23 +44,12 @@ inline LinearOptions from_c(const onchip_linear_options* options) {
   return {options->split_k,
           options->batch_invariant != 0,
           options->no_overlap == 0,
-          {options->scratch, options->scratch_bytes}};
+          {options->scratch, std::max<int64_t>(options->scratch_bytes, 0)}};
 }
 
 inline ScoreOptions from_c(const onchip_score_options& options) {
   return {options.scale, options.softcap, static_cast<Causal>(options.causal), options.window,
           options.no_overlap == 0};
-}
-
-inline AttendProblem from_c(const onchip_tensor& q, const onchip_tensor& k, const onchip_tensor& v,
-                            const onchip_tensor* mask, const onchip_tensor& out,
-                            const onchip_tensor* lse, const onchip_score_options& options,
-                            onchip_stream stream) {
-  const auto optional = [](const onchip_tensor* view) {
-    return view == nullptr ? std::nullopt : std::optional(from_c(*view));
-  };
-  return {from_c(q),     from_c(k), from_c(v), optional(mask),  from_c(out),
-          optional(lse), {},        {},        from_c(options), stream};
 }
 
 // A tensor that may be absent.
@@ -70,10 +59,27 @@ class OptionalTensor {
     if (view != nullptr) tensor_ = from_c(*view);
   }
   [[nodiscard]] const Tensor* get() const { return tensor_ ? &*tensor_ : nullptr; }
+  [[nodiscard]] const std::optional<Tensor>& value() const { return tensor_; }
 
  private:
   std::optional<Tensor> tensor_;
 };
+
+inline AttendProblem from_c(const onchip_tensor& q, const onchip_tensor& k, const onchip_tensor& v,
+                            const onchip_tensor* mask, const onchip_tensor& out,
+                            const onchip_tensor* lse, const onchip_score_options& options,
+                            onchip_stream stream) {
+  return {from_c(q),
+          from_c(k),
+          from_c(v),
+          OptionalTensor(mask).value(),
+          from_c(out),
+          OptionalTensor(lse).value(),
+          {},
+          {},
+          from_c(options),
+          stream};
+}
 
 inline PackedWeight from_c(const onchip_weight& w) {
   const auto& layout = w.layout;

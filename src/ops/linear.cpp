@@ -114,8 +114,7 @@ Status linear(const Tensor& x, const PackedWeight& w, const Tensor* bias, const 
   ONCHIP_TRY(check_call(tensors, w, options));
   const std::array<Argument, 3> others{
       {{kOp, "x", x}, {kOp, "out", out}, {kOp, "bias", bias == nullptr ? x : *bias}}};
-  ONCHIP_TRY(
-      check_scratch(options.scratch, std::max<int64_t>(options.scratch.num_bytes, 0), others));
+  ONCHIP_TRY(check_scratch(options.scratch, options.scratch.num_bytes, others));
   return for_each_matrix(tensors, [&](const Matrix& x_rows, const Matrix& y_rows) {
     return backend->linear({x_rows, w, row_of(bias), y_rows, options, stream});
   });

@@ -174,8 +174,7 @@ int64_t linear_scratch_bytes(const LinearProblem& problem, const DeviceInfo& dev
 
 Status linear(const LinearProblem& problem, const DeviceInfo& device) {
   const std::optional<GemmPlan> gemm = find_gemm_plan(problem, device);
-  const int64_t given_bytes = std::max<int64_t>(problem.options.scratch.num_bytes, 0);
-  if (gemm && scratch_bytes_of(*gemm, problem) <= given_bytes) {
+  if (gemm && scratch_bytes_of(*gemm, problem) <= problem.options.scratch.num_bytes) {
     return launch_in_parts(problem, *gemm, device);
   }
   LinearPlan plan;
