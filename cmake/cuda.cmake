@@ -29,3 +29,15 @@ if(ONCHIP_WITH_CUDA)
       "$<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings;-Xptxas=-warn-spills,-warn-lmem-usage>")
   endif()
 endif()
+
+# Adds CUDA files that are built for every supported GPU, where the rest are for Hopper alone.
+function(onchip_portable_sources target)
+  add_library(${target}_portable OBJECT ${ARGN})
+  set_target_properties(${target}_portable PROPERTIES CUDA_ARCHITECTURES OFF)
+  # Two passes of the front end serve four targets.
+  target_compile_options(${target}_portable PRIVATE
+    -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_90,code=[sm_90,sm_100,sm_120])
+  target_include_directories(${target}_portable PRIVATE
+    $<TARGET_PROPERTY:${target},INCLUDE_DIRECTORIES>)
+  target_sources(${target} PRIVATE $<TARGET_OBJECTS:${target}_portable>)
+endfunction()

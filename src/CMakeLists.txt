@@ -13,6 +13,8 @@ add_library(onchip_internal STATIC
   cuda/plan/gemm_plan.cpp
   cuda/plan/linear_plan.cpp
   cuda/plan/planner.cpp
+  cuda/plan/portable_linear_plan.cpp
+  cuda/plan/portable_probs_plan.cpp
   cuda/plan/probs_cost.cpp
   cuda/plan/probs_plan.cpp
   cuda/plan/score_rule.cpp
@@ -64,18 +66,26 @@ if(ONCHIP_WITH_CUDA)
     cuda/gemm/gemm.cpp
     cuda/gemm/kernels_bfloat16.cu
     cuda/gemm/kernels_float16.cu
-    cuda/gemm/reorder.cu
     cuda/linear/kernels_bfloat16.cu
     cuda/linear/kernels_float16.cu
     cuda/linear/linear.cpp
+    cuda/linear_portable/linear.cpp
     cuda/probs/kernels_bfloat16.cu
     cuda/probs/kernels_float16.cu
     cuda/probs/probs.cpp
+    cuda/probs_portable/probs.cpp
     cuda/runtime/device.cpp
-    cuda/runtime/launch.cu
     cuda/runtime/tensor_map.cpp
     cuda/softmax/kernels.cu
     cuda/softmax/softmax.cpp)
+  onchip_portable_sources(onchip_internal
+    cuda/gemm/reorder.cu
+    cuda/linear_portable/kernels_bfloat16.cu
+    cuda/linear_portable/kernels_float16.cu
+    cuda/probs_portable/kernels_bfloat16.cu
+    cuda/probs_portable/kernels_float16.cu
+    cuda/runtime/launch.cu
+    cuda/softmax/kernels_portable.cu)
   target_compile_definitions(onchip_internal PUBLIC ONCHIP_WITH_CUDA)
   # The static runtime looks for the driver only when a GPU is asked for.
   target_link_libraries(onchip_internal PUBLIC CUDA::cudart_static)

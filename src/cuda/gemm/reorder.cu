@@ -82,7 +82,7 @@ Status reorder_x(const LinearProblem& problem, const GemmPlan& plan, const Devic
                       .grid = dim3(ceil_div(params.m, params.block_tokens)),
                       .num_threads = kThreads,
                       .shared_bytes = params.block_tokens * row_bytes,
-                      .overlap = problem.options.overlap,
+                      .overlap = problem.options.overlap && device.can_overlap,
                       .stream = static_cast<cudaStream_t>(problem.stream)};
   ONCHIP_TRY(lift_limits(config.kernel, Carveout::kShared, device));
   return launch(config, &params);

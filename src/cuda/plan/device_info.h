@@ -10,6 +10,8 @@ inline constexpr int kPortableClusterSize = 8;
 
 struct DeviceInfo {
   int index = 0;
+  bool portable = false;    // runs the kernels that need neither clusters, bulk copies nor wgmma
+  bool can_overlap = true;  // has programmatic dependent launch
   int num_sms = 0;
   int block_shared_bytes = 0;  // the most that one block can have
   int sm_shared_bytes = 0;

@@ -60,10 +60,16 @@ __device__ void take_registers() {
 
 // Returns once the kernel ahead in the stream has ended and its writes are visible.
 __device__ inline void wait_for_preceding_kernel() {
+#if __CUDA_ARCH__ >= 900  // before that, kernels do not overlap
   asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
 }
 
 // The next kernel may start once every block has called this or ended.
-__device__ inline void release_next_kernel() { asm volatile("griddepcontrol.launch_dependents;"); }
+__device__ inline void release_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
 
 }  // namespace onchip::cuda::ptx

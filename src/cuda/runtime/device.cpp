@@ -1,7 +1,11 @@
 #include "cuda/runtime/device.h"
 
+#include <strings.h>
+
+#include <algorithm>
 #include <array>
 #include <atomic>
+#include <cstdlib>
 #include <mutex>
 
 #include "cuda/runtime/driver.h"
@@ -11,12 +15,23 @@
 namespace onchip::cuda {
 namespace {
 
+constexpr int kHopper = 9;
+constexpr std::array kBuiltMajors = {8, kHopper, 10, 12};  // as in cmake/cuda.cmake
+
+Status read_forced_portable(bool& forced) {
+  constexpr const char* kVariable = "ONCHIP_CUDA_TARGET";
+  const char* wanted = std::getenv(kVariable);
+  forced = wanted != nullptr && *wanted != '\0';
+  if (!forced || strcasecmp(wanted, "portable") == 0) return Status::ok();
+  return unsupported(kVariable, " is '", wanted, "'; unset it, or set it to portable");
+}
+
 Status check_present(int index) {
   int count = 0;
   if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess) {
     cudaGetLastError();
     return unsupported("no usable NVIDIA GPU (", cudaGetErrorString(error),
-                       "); onchip needs a Hopper GPU and a driver for CUDA ",
+                       "); onchip needs an Ampere or later GPU and a driver for CUDA ",
                        CUDART_VERSION / 1000);
   }
   if (index >= count)
@@ -28,16 +43,20 @@ Status query(int index, Gpu& gpu) {
   ONCHIP_TRY(check_present(index));
   cudaDeviceProp properties{};
   ONCHIP_TRY(status_of(cudaGetDeviceProperties(&properties, index), "query the GPU"));
-  if (properties.major != 9) {
+  if (std::ranges::count(kBuiltMajors, properties.major) == 0) {
     return unsupported("cuda:", index, " (", properties.name, ") has compute capability ",
                        properties.major, ".", properties.minor,
-                       "; onchip's GPU kernels need 9.0 (H100, H200)");
+                       "; onchip's GPU kernels need 8.x, 9.0, 10.x or 12.x");
   }
+  bool forced = false;
+  ONCHIP_TRY(read_forced_portable(forced));
   int memory_khz = 0;
   ONCHIP_TRY(status_of(cudaDeviceGetAttribute(&memory_khz, cudaDevAttrMemoryClockRate, index),
                        "query the GPU"));
   gpu.name = properties.name;
   gpu.info = {.index = index,
+              .portable = forced || properties.major != kHopper,
+              .can_overlap = properties.major >= kHopper,
               .num_sms = properties.multiProcessorCount,
               .block_shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin),
               .sm_shared_bytes = static_cast<int>(properties.sharedMemPerMultiprocessor),

@@ -41,7 +41,7 @@ Status lift_limits(const void* kernel, Carveout carveout, const DeviceInfo& devi
     return status_of(cudaFuncSetAttribute(kernel, attribute, value), "configure a kernel");
   };
   ONCHIP_TRY(set(cudaFuncAttributeMaxDynamicSharedMemorySize, device.block_shared_bytes));
-  ONCHIP_TRY(set(cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
+  if (!device.portable) ONCHIP_TRY(set(cudaFuncAttributeNonPortableClusterSizeAllowed, 1));
   // Kernels can share an SM only if they agree on its split.
   if (carveout == Carveout::kShared) {
     ONCHIP_TRY(set(cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared));
@@ -64,7 +64,7 @@ Status launch_fence(cudaStream_t stream) {
 Status count_clusters(DeviceInfo& device) {
   ONCHIP_TRY(lift_limits(empty(), Carveout::kShared, device));
   device.max_clusters[1] = device.num_sms;
-  for (int size = 2; size <= kMaxClusterSize; ++size) {
+  for (int size = 2; size <= kMaxClusterSize && !device.portable; ++size) {
     Attributes attributes;
     const cudaLaunchConfig_t config = config_of({.grid = dim3(size),
                                                  .num_threads = 32,

@@ -4,7 +4,7 @@
 namespace onchip::testing {
 namespace {
 
-using Gemm = GpuTest;
+using Gemm = HopperTest;
 
 auto tile_of(const cuda::GemmPlan& plan) {
   return std::tuple(plan.tile.product_tokens, plan.tile.num_products, plan.tile.row_tiles);

@@ -18,11 +18,26 @@ inline cuda::DeviceInfo small_gpu() {
   return device;
 }
 
+// Any GPU can run the portable kernels.
+inline cuda::DeviceInfo as_portable(cuda::DeviceInfo device) {
+  device.portable = true;
+  device.max_clusters = {0, device.num_sms};
+  return device;
+}
+
 class GpuTest : public ::testing::Test {
+ protected:
   void SetUp() override {
     const cuda::Gpu* gpu = nullptr;
     if (const Status status = cuda::find_gpu(0, gpu); !status.is_ok())
       GTEST_SKIP() << status.message();
+  }
+};
+
+class HopperTest : public GpuTest {
+  void SetUp() override {
+    GpuTest::SetUp();
+    if (!IsSkipped() && gpu_info().portable) GTEST_SKIP() << "these kernels need a Hopper GPU";
   }
 };
 

@@ -5,7 +5,7 @@
 namespace onchip::testing {
 namespace {
 
-using Plans = GpuTest;
+using Plans = HopperTest;
 
 // Plans that differ in these run different code, or different paths through it.
 auto kind_of(const cuda::LinearPlan& plan) {

@@ -14,7 +14,7 @@ namespace {
 
 using cuda::Pass;
 using ::testing::HasSubstr;
-using Probs = GpuTest;
+using Probs = HopperTest;
 
 struct RandomProblem {
   Dice& dice;

@@ -10,7 +10,7 @@
 namespace onchip::testing {
 namespace {
 
-using Softmax = GpuTest;
+using Softmax = HopperTest;
 
 TEST_F(Softmax, EveryKindOfPlanMatchesTheReference) {
   Dice dice;
