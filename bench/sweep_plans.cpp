@@ -14,7 +14,7 @@ namespace {
 
 // Of each kernel, only the best by the model are timed.
 constexpr size_t kMostPlans = 48;
-constexpr double kMaxEstimateRatio = 1.8;
+constexpr double kMaxEstimateRatio = 1.5;
 
 std::string fields_of(const cuda::LinearPlan& plan) {
   return concat("split_k,", static_cast<int>(plan.x_path), ',', plan.tokens, ',', plan.row_tiles,
@@ -23,7 +23,8 @@ std::string fields_of(const cuda::LinearPlan& plan) {
 
 std::string fields_of(const cuda::GemmPlan& plan) {
   return concat("gemm,", plan.tile.product_tokens, ',', plan.tile.num_products, ',',
-                plan.tile.row_tiles, ',', plan.groups, ',', plan.cluster_size);
+                plan.tile.row_tiles, ',', plan.num_columns, ',', plan.cluster_size, ',',
+                plan.stages_y);
 }
 
 struct Timing {
@@ -39,7 +40,7 @@ double sweep(const Layer& layer, const testing::WeightCase& weight, int64_t m) {
   std::vector<Timing> timings;
   const auto time_best = [&](auto plans) {
     std::ranges::stable_sort(plans, {}, estimate);
-    plans.resize(std::min(plans.size(), kMostPlans));
+    plans.resize(std::min(plans.size(), m > 512 ? kMostPlans / 3 : kMostPlans));
     for (const auto& plan : plans) {
       if (!timings.empty() && estimate(plan) > kMaxEstimateRatio * timings[0].estimate_us) break;
       timings.push_back({estimate(plan), layer.time_us(m, plan)});
@@ -47,7 +48,7 @@ double sweep(const Layer& layer, const testing::WeightCase& weight, int64_t m) {
                 << fields_of(plan) << ',' << estimate(plan) << ',' << timings.back().us << '\n';
     }
   };
-  if (m > cuda::kMaxBlockTokens) time_best(cuda::candidate_gemm_plans(shape, 0, device));
+  if (m > cuda::kTileTokens) time_best(cuda::candidate_gemm_plans(shape, 0, device));
   time_best(cuda::candidate_plans(shape, {}, device));
 
   const double chosen_us = std::ranges::min(timings, {}, &Timing::estimate_us).us;

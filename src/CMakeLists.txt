@@ -17,6 +17,7 @@ add_library(onchip_internal STATIC
   cuda/plan/portable_probs_plan.cpp
   cuda/plan/probs_cost.cpp
   cuda/plan/probs_plan.cpp
+  cuda/plan/route.cpp
   cuda/plan/score_rule.cpp
   cuda/plan/softmax_cost.cpp
   cuda/plan/softmax_plan.cpp

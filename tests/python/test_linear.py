@@ -179,14 +179,17 @@ def test_nan_and_infinity_stay_in_their_row(backend, act_order, m):
         np.testing.assert_array_equal(host(y[11]), np.inf * layer.dense()[:, 0])
 
 
-@pytest.mark.parametrize(("k", "n"), [(4096, 1024), (1001, 80)])
+@pytest.mark.parametrize(("k", "n", "group_size"), [(4096, 1024, 128), (1001, 80, 32)])
 @pytest.mark.parametrize("act_order", [False, True])
-def test_batch_invariant_rows_keep_their_bits(backend, k, n, act_order):
-    w = Layer.random(k, n, act_order=act_order).weight(backend.device)
-    x, bias = backend.random(70, k), backend.random(n)
+def test_batch_invariant_rows_keep_their_bits(backend, dtype, k, n, group_size, act_order):
+    w = Layer.random(k, n, group_size, act_order=act_order).weight(backend.device)
+    batches = [1, 2, 4, 8, 16, 17, 24, 32, 33, 48, 64]
+    if backend.device != "cpu":
+        batches += [100, 128, 256, 512, 1000, 2048]
+    x, bias = backend.random(batches[-1] + 6, k, dtype=dtype), backend.random(n, dtype=dtype)
     options = {"batch_invariant": True, "out_dtype": "float32"}
     whole = onchip.linear(x, w, bias, **options)
-    for m in (1, 2, 5, 8, 16, 33):
+    for m in batches:
         assert_equal(onchip.linear(x[3 : 3 + m], w, bias, **options), whole[3 : 3 + m])
 
 

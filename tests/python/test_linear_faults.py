@@ -90,9 +90,9 @@ def test_shared_memory_is_not_reused_early(gpu, k, n, act_order):
     for _ in range(3):
         rows = [onchip.linear(x, w, out_dtype="float32") for x in identity.split(16)]
         assert torch.equal(torch.cat(rows), w.dequantize().T)
-        # The invariant call puts two blocks of the small-batch kernel on each SM.
-        for invariant in (False, True):
-            whole = onchip.linear(identity, w, out_dtype="float32", batch_invariant=invariant)
+        # So many parts put two blocks of the small-batch kernel on each SM.
+        for split_k in (None, 16):
+            whole = onchip.linear(identity, w, out_dtype="float32", split_k=split_k)
             assert torch.equal(whole, w.dequantize().T)
 
 

@@ -31,14 +31,16 @@ __device__ void add_scaled(float4* sums, const float4 (&run_sums)[kCount], float
   }
 }
 
-// Lane i loads the bias of the warp's row i, which becomes the starting value of the sums.
+// Lane i loads the bias of the warp's row i, which becomes the starting value of the sums. The
+// warp's tiles start `tile_step` rows apart.
 class Bias {
  public:
   __device__ Bias(const DeviceMatrix<const char>& bias, bool applies, int first_row, int n,
-                  int lane)
+                  int lane, int tile_step = kTileRows)
       : applies_(bias.data != nullptr && applies), dtype_(bias.dtype), even_row_(lane / 4 * 2) {
     if (!applies_) return;
-    address_ = bias.data + min(first_row + lane, n - 1) * bias.col_stride * bias.element_bytes;
+    const int row = first_row + lane + (lane < kTileRows ? 0 : tile_step - kTileRows);
+    address_ = bias.data + min(row, n - 1) * bias.col_stride * bias.element_bytes;
     // The preceding kernel may still write it, but L2 is coherent.
     ptx::prefetch_l2(address_);
   }
@@ -112,9 +114,13 @@ struct FragmentStore {
 
   __device__ void in_pairs(const float4& sum) const {
     auto* pairs = reinterpret_cast<uint32_t*>(address);
-    pairs[0] = round_pair<Element>(kGain * sum.x, kGain * sum.z);
-    if (has_second_token)
-      pairs[y.row_stride >> 1] = round_pair<Element>(kGain * sum.y, kGain * sum.w);
+    pairs[0] = pair_of(sum, 0);
+    if (has_second_token) pairs[y.row_stride >> 1] = pair_of(sum, 1);
+  }
+
+  __device__ static uint32_t pair_of(const float4& sum, int token) {
+    return token == 0 ? round_pair<Element>(kGain * sum.x, kGain * sum.z)
+                      : round_pair<Element>(kGain * sum.y, kGain * sum.w);
   }
 
  private:

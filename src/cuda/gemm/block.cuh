@@ -25,7 +25,13 @@ struct GemmBlock {
         rank(isa::get_sreg_cluster_ctarank()),
         units(p.plan.units_of(rank)) {}
 
-  __device__ int group() const { return warp / kGroupWarps; }
+  __device__ int group() const { return warp / unsigned{kGroupWarps}; }
+  __device__ int num_consumer_threads() const { return p.plan.groups * kGroupThreads; }
+
+  // Of a consumer's row tile r, within the patch.
+  __device__ int strip(int r) const { return group() + r * p.plan.groups; }
+  __device__ int tile(int r) const { return warp + r * p.plan.groups * kGroupWarps; }
+
   __device__ bool splits_k() const { return p.plan.cluster_size > 1; }
 
   __device__ Barrier stage_full(int stage) const { return {shared + 8 * stage}; }
@@ -33,31 +39,18 @@ struct GemmBlock {
   __device__ Barrier inbox_full() const { return {shared + 8 * 2 * kMaxStages}; }
   __device__ uint32_t ring() const { return shared + kHeaderBytes; }
   __device__ uint32_t stage_at(int stage) const { return ring() + stage * p.plan.stage_bytes; }
+  __device__ uint32_t staging() const { return stage_at(p.plan.num_stages); }
 
   // A block has a warp for each stage.
   __device__ void init_barriers() const {
     static_assert(kMaxStages <= 2 * kGroupWarps);
     if (warp < kMaxStages && ptx::elect_one()) {
       stage_full(warp).init(2);  // x and the weights
-      stage_free(warp).init(p.plan.groups * kGroupThreads);
-      if (warp == 0 && splits_k()) {
-        inbox_full().init(1);
-        inbox_full().arrive_expecting(p.plan.fragments_of(rank).size * p.plan.cluster_size *
-                                      kFragmentBytes);
-      }
+      stage_free(warp).init(num_consumer_threads());
+      if (warp == 0) inbox_full().init(num_consumer_threads());
     }
     publish_barriers();
     __syncthreads();
-  }
-
-  // A cluster that splits k has only one.
-  template <class Visit>
-  __device__ void for_each_patch(Visit visit) const {
-    const uint32_t step = isa::get_sreg_nclusterid_x();
-#pragma unroll 1
-    for (uint32_t index = isa::get_sreg_clusterid_x(); index < p.num_patches; index += step) {
-      visit(patch_at(p.plan, p.num_rows, index));
-    }
   }
 
   // Every warp of the cluster passes this once the rings are free to become inboxes.
@@ -66,5 +59,15 @@ struct GemmBlock {
     isa::barrier_cluster_wait();
   }
 };
+
+// A cluster that splits k has only one.
+template <class Visit>
+__device__ void for_each_patch(const GemmParams& p, Visit visit) {
+  const uint32_t step = isa::get_sreg_nclusterid_x();
+#pragma unroll 1
+  for (uint32_t index = isa::get_sreg_clusterid_x(); index < p.num_patches; index += step) {
+    visit(p.plan.patch_at(p.num_rows, index));
+  }
+}
 
 }  // namespace onchip::cuda

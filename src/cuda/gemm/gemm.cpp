@@ -21,8 +21,11 @@ Status launch_plan(const LinearProblem& problem, const GemmPlan& plan, const Dev
                     .has_zeros = w.spec.shift == Shift::kZeroPoints,
                     .bias = on_device<const char>(problem.bias.value_or(Matrix{})),
                     .y = on_device<char>(problem.y),
-                    .by_rank_fragments = Divisor(plan.rank_fragments)};
+                    .by_rank_fragments = Divisor(plan.rank_fragments),
+                    .by_token_tiles = Divisor(plan.token_tiles)};
   ONCHIP_TRY(encode_rows(x, plan.tokens, params.x));
+  params.plan.stages_y &= can_encode_rows(problem.y);
+  if (params.plan.stages_y) ONCHIP_TRY(encode_rows(problem.y, plan.tokens, params.staged_y));
 
   const auto find = x.dtype == DType::kFloat16 ? float16_gemm_kernel : bfloat16_gemm_kernel;
   const int num_blocks = plan.cluster_size == 1 ? std::min(params.num_patches, device.num_sms)

@@ -1,8 +1,8 @@
 // y[m, n] = x[m, k] * dequantize(w[n, k])^T + bias, for many tokens.
 //
-// The tensor cores set the time. y is cut into patches of up to 128 tokens and 256 rows of w:
+// The tensor cores set the time. y is cut into patches of up to 128 tokens and a few strips of w:
 //
-//                 |  warpgroup 0: 64 or 128 rows  |  warpgroup 1  | ...
+//                 |  warpgroup 0: 64 rows  |  warpgroup 1  |  warpgroup 0  | ...
 //   128 tokens    |  weights unpacked in registers, times one copy of x in shared memory
 //
 // Each SM keeps one block, which takes patch after patch while its producers run ahead. Where
@@ -16,21 +16,28 @@
 namespace onchip::cuda {
 
 template <class Element, GemmTile kTile, int kRunLength>
-__device__ void consume(const GemmBlock& block) {
-  const GemmParams& p = block.p;
-  GemmMultiplier<Element, kTile, kRunLength> multiplier(block);
-  ptx::wait_for_preceding_kernel();
-  block.for_each_patch([&](Patch patch) {
-    const int first_row = (patch.first_tile + block.warp * kTile.row_tiles) * kTileRows;
+__device__ void consume(const GemmParams& p) {
+  Cursor next;
+  for_each_patch(p, [&](Patch patch) {
+    const GemmBlock block(p);
+    GemmMultiplier<Element, kTile, kRunLength> multiplier(block, next);
+    const Bias bias(p.bias, block.rank == 0, (patch.first_tile + block.tile(0)) * kTileRows, p.n,
+                    block.lane, p.plan.groups * kStripRows);
+    ptx::wait_for_preceding_kernel();
     GemmSums<kTile> sums = {};
-    Bias(p.bias, block.rank == 0, first_row, p.n, block.lane).start<Element>(sums);
-    multiplier.run(sums);
+    bias.start<Element>(sums);
+    multiplier.run(sums, patch.num_strips);
 
-    const PatchWriter<Element, kTile> writer(block, patch);
-    if (!block.splits_k()) return writer.store(sums);
+    // Worked out again, since the largest tile has no registers to keep it in.
+    const GemmBlock again(p);
+    const PatchWriter<Element, kTile> writer(again, patch);
+    if (p.plan.stages_y) return writer.stage(sums);
+    if (!again.splits_k()) return writer.store(sums);
     writer.send(sums);
     writer.add_and_store();
   });
+  // Shared memory must outlive the copies that read it.
+  isa::cp_async_bulk_wait_group_read(isa::n32_t<0>{});
 }
 
 template <class Element, size_t kIndex, int kRunLength, int kGroups = kGemmTiles[kIndex].max_groups>
@@ -44,7 +51,7 @@ __global__ void __launch_bounds__((kGroups + 1) * kGroupThreads, 1)
     produce<kTile>(block);
   } else {
     ptx::take_registers<kGroups>();
-    consume<Element, kTile, kRunLength>(block);
+    consume<Element, kTile, kRunLength>(p);
   }
 }
 

@@ -10,7 +10,7 @@ namespace onchip::cuda {
 template <class Copy>
 __device__ void feed_ring(const GemmBlock& block, Copy copy) {
   Cursor next{.parity = 1};  // a new barrier counts as having passed that phase
-  block.for_each_patch([&](Patch patch) {
+  for_each_patch(block.p, [&](Patch patch) {
 #pragma unroll 1
     for (int unit = 0; unit < block.units.size; ++unit, next.advance(block.p.plan.num_stages)) {
       block.stage_free(next.stage).wait(next.parity);
@@ -28,7 +28,7 @@ __device__ void load_weights(const GemmBlock& block) {
   if (!p.w.settled) ptx::wait_for_preceding_kernel();
   feed_ring(block, [&](Patch patch, int unit, uint32_t stage, Barrier full) {
     const int num_bytes =
-        min(p.plan.block_tiles, p.plan.num_tiles - patch.first_tile) * p.w.record_bytes;
+        min(patch.num_strips * kGroupWarps, p.plan.num_tiles - patch.first_tile) * p.w.record_bytes;
     const int64_t record = int64_t{unit} * p.plan.num_tiles + patch.first_tile;
     full.arrive_expecting(num_bytes);
     ptx::bulk_copy(stage + kTile.x_bytes(), p.w.records + record * p.w.record_bytes, num_bytes,

@@ -14,23 +14,29 @@ using GemmSums = float4[kTile.row_tiles][kTile.tokens() / kTileTokens];
 template <class Element, GemmTile kTile, int kRunLength>
 class GemmMultiplier {
  public:
-  __device__ explicit GemmMultiplier(const GemmBlock& block) : block_(block), w_(block.p.w) {}
+  __device__ GemmMultiplier(const GemmBlock& block, Cursor& next)
+      : block_(block), w_(block.p.w), next_(next) {
+    const uint32_t record = kTile.x_bytes() + block.tile(0) * w_.record_bytes;
+    const int quad = block.lane / 4;
+    codes_ = keep(record + 4 * code_word(0, block.lane));
+    scales_ = keep(record + kCodeBytes + quad * 2 * w_.scales.element_bytes);
+    zeros_ = keep(record + w_.zeros_offset + quad);
+  }
 
-  __device__ void run(GemmSums<kTile>& sums) {
-#pragma unroll 1
-    for (int left = block_.units.size; left > 0; --left, next_.advance(block_.p.plan.num_stages)) {
-      const uint32_t x = block_.stage_at(next_.stage);
-      block_.stage_full(next_.stage).wait(next_.parity);
-#pragma unroll 1
-      for (int run = 0; run < kUnitSteps / kRunSteps; ++run) {
+  __device__ void run(GemmSums<kTile>& sums, int num_strips) {
+    if (block_.strip(0) >= num_strips) return for_each_stage([](uint32_t) {});
+    const int record_step = block_.p.plan.groups * kGroupWarps * w_.record_bytes;
+    const bool has_second = __any_sync(~0U, block_.strip(1) < num_strips);
+    for_each_stage([&](uint32_t stage) {
 #pragma unroll
-        for (int r = 0; r < kTile.row_tiles; ++r) {
-          const int tile = block_.warp * kTile.row_tiles + r;
-          multiply_run(sums[r], x + kTile.x_bytes() + tile * w_.record_bytes, x, run);
+      for (int r = 0; r < kTile.row_tiles; ++r) {
+        if (r > 0 && !has_second) break;
+#pragma unroll 1
+        for (int run = 0; run < kUnitSteps / kRunSteps; ++run) {
+          multiply_run(sums[r], stage + r * record_step, stage, run);
         }
       }
-      block_.stage_free(next_.stage).arrive_after_loads();
-    }
+    });
   }
 
  private:
@@ -38,12 +44,23 @@ class GemmMultiplier {
   static constexpr int kProductTiles = kTile.product_tokens / kTileTokens;
   static constexpr int kChunkSteps = kChunkInputs / kStepSlots;
 
-  __device__ void multiply_run(float4* sums, uint32_t record, uint32_t x, int run) const {
+  // The assembler would rather work a lane's addresses out again for each run. A shuffle hides how.
+  __device__ uint32_t keep(uint32_t value) const { return __shfl_sync(~0U, value, block_.lane); }
+
+  template <class Use>
+  __device__ void for_each_stage(Use use) {
+#pragma unroll 1
+    for (int left = block_.units.size; left > 0; --left, next_.advance(block_.p.plan.num_stages)) {
+      block_.stage_full(next_.stage).wait(next_.parity);
+      use(block_.stage_at(next_.stage));
+      block_.stage_free(next_.stage).arrive_after_loads();
+    }
+  }
+
+  __device__ void multiply_run(float4* sums, uint32_t records, uint32_t x, int run) const {
     uint4 weights[kRunSteps];
-    unpack(weights, record, run);
-    const float2 scales = load_scales(record + kCodeBytes + run * w_.scales.run_bytes +
-                                          block_.lane / 4 * 2 * w_.scales.element_bytes,
-                                      w_.scales);
+    unpack(weights, records, run);
+    const float2 scales = load_scales(scales_ + (records + run * w_.scales.run_bytes), w_.scales);
 #pragma unroll
     for (int product = 0; product < kTile.num_products; ++product) {
       float4 run_sums[kProductTiles];
@@ -52,18 +69,18 @@ class GemmMultiplier {
     }
   }
 
-  __device__ void unpack(uint4 (&weights)[kRunSteps], uint32_t record, int run) const {
+  __device__ void unpack(uint4 (&weights)[kRunSteps], uint32_t records, int run) const {
     constexpr int kLoadSteps = std::min(kRunSteps, 4);
     using Words = Packet<float, kLoadSteps>;
-    const uint32_t codes = record + 4 * code_word(run * kRunSteps, block_.lane);
     Dequantizer<Element> dequantizer;
     if (block_.p.has_zeros) {
-      dequantizer = Dequantizer<Element>(*ptx::shared_pointer<uint8_t>(
-          record + w_.zeros_offset + run * kRunZeroBytes + block_.lane / 4));
+      dequantizer = Dequantizer<Element>(
+          *ptx::shared_pointer<uint8_t>(zeros_ + (records + run * kRunZeroBytes)));
     }
 #pragma unroll
     for (int first = 0; first < kRunSteps; first += kLoadSteps) {
-      const Words words = *ptx::shared_pointer<Words>(codes + 4 * code_word(first, 0));
+      const Words words = *ptx::shared_pointer<Words>(
+          codes_ + (records + 4 * (code_word(run * kRunSteps, 0) + code_word(first, 0))));
       for (int i = 0; i < kLoadSteps; ++i) {
         uint4& fragment = weights[first + i] = dequantizer.fragment(words.words[i]);
         ptx::compute_now(fragment.x, fragment.y, fragment.z, fragment.w);
@@ -94,7 +111,11 @@ class GemmMultiplier {
 
   const GemmBlock& block_;
   const DeviceWeight& w_;
-  Cursor next_;
+  Cursor& next_;
+  // This lane's, in a stage.
+  uint32_t codes_;
+  uint32_t scales_;
+  uint32_t zeros_;
 };
 
 }  // namespace onchip::cuda

@@ -11,6 +11,7 @@ namespace onchip::cuda {
 
 struct GemmParams {
   CUtensorMap x{};
+  CUtensorMap staged_y{};
 
   GemmPlan plan;
   int m = 0;
@@ -24,6 +25,7 @@ struct GemmParams {
   DeviceMatrix<char> y;
 
   Divisor by_rank_fragments;
+  Divisor by_token_tiles;
 };
 
 // Each is compiled in a file of its own.

@@ -8,6 +8,7 @@
 #include "cuda/linear/params.h"
 #include "cuda/plan/cache.h"
 #include "cuda/plan/planner.h"
+#include "cuda/plan/route.h"
 #include "cuda/runtime/launch.h"
 #include "cuda/runtime/tensor_map.h"
 
@@ -16,14 +17,6 @@ namespace {
 
 // Of one launch: a grid is at most 65535 blocks high, and kernels count tokens in an int.
 constexpr int64_t kMaxTokenBlocks = 65535;
-// Batch invariance splits k as the planner would for this many tokens.
-constexpr int64_t kInvariantTokens = 16;
-
-// What a tensor map can describe.
-bool is_streamable(const Matrix& x) {
-  return x.cols > 0 && rows_are_pieces(x, kBulkCopyAlignment) &&
-         (x.rows == 1 || x.row_stride >= x.cols);
-}
 
 Matrix some_rows(Matrix matrix, int64_t first, int64_t most) {
   matrix.data = matrix.address(first, 0);
@@ -75,10 +68,12 @@ Status find_kernel(const LinearProblem& problem, const LinearPlan& plan, const D
   return lift_limits(kernel, Carveout::kShared, device);
 }
 
-std::optional<LinearPlan> find_plan(const LinearShape& shape, const SplitLimits& limits,
-                                    const DeviceInfo& device) {
-  return cached_plan(std::tuple(shape, limits, device.index),
-                     [&] { return plan_linear(shape, limits, device); });
+Route find_route(const LinearProblem& problem, const DeviceInfo& device) {
+  const LinearShape shape = shape_of(problem);
+  const RouteOptions options{problem.options.split_k, problem.options.batch_invariant,
+                             problem.w.packing.mapped};
+  return cached_plan(std::tuple(shape, options, device.index),
+                     [&] { return plan_route(shape, options, device); });
 }
 
 Status no_plan(const LinearProblem& problem, const DeviceInfo& device) {
@@ -95,33 +90,6 @@ Status no_plan(const LinearProblem& problem, const DeviceInfo& device) {
       problem.w.packing.mapped ? "an act-order weight" : "x without 16-byte aligned rows",
       ", since x must then fit in shared memory; ",
       split_is_fixed ? "raise split_k" : "cut the layer along K");
-}
-
-// The plan that the options ask for, from a cache.
-Status plan_for(const LinearProblem& problem, const DeviceInfo& device, LinearPlan& plan) {
-  const LinearShape shape = shape_of(problem);
-  SplitLimits limits{.num_parts = problem.options.split_k};
-  if (problem.options.batch_invariant) {
-    LinearShape any_batch = shape;
-    any_batch.m = kInvariantTokens;
-    any_batch.streamable = !problem.w.packing.mapped;
-    const std::optional<LinearPlan> model = find_plan(any_batch, limits, device);
-    if (!model) return no_plan(problem, device);
-    limits = {.num_parts = model->num_parts, .cluster_size = model->cluster_size};
-  }
-  const std::optional<LinearPlan> found = find_plan(shape, limits, device);
-  if (!found) return no_plan(problem, device);
-  plan = *found;
-  return Status::ok();
-}
-
-// Nothing where the small-batch kernel is the faster or the only one that serves.
-std::optional<GemmPlan> find_gemm_plan(const LinearProblem& problem, const DeviceInfo& device) {
-  if (problem.x.rows <= kMaxBlockTokens || problem.options.batch_invariant) return std::nullopt;
-  const LinearShape shape = shape_of(problem);
-  const int split_k = problem.options.split_k;
-  return cached_plan(std::tuple(shape, split_k, device.index),
-                     [&] { return plan_gemm_if_faster(shape, split_k, device); });
 }
 
 int64_t scratch_bytes_of(const GemmPlan& plan, const LinearProblem& problem) {
@@ -150,7 +118,7 @@ LinearShape shape_of(const LinearProblem& problem) {
           .num_units = layout.num_units,
           .run_length = layout.run_length,
           .record_bytes = layout.record_bytes,
-          .streamable = !problem.w.packing.mapped && is_streamable(problem.x)};
+          .streamable = !problem.w.packing.mapped && can_encode_rows(problem.x)};
 }
 
 Status launch_plan(const LinearProblem& problem, const LinearPlan& plan, const DeviceInfo& device) {
@@ -168,18 +136,17 @@ Status launch_plan(const LinearProblem& problem, const LinearPlan& plan, const D
 }
 
 int64_t linear_scratch_bytes(const LinearProblem& problem, const DeviceInfo& device) {
-  const std::optional<GemmPlan> plan = find_gemm_plan(problem, device);
-  return plan ? scratch_bytes_of(*plan, problem) : 0;
+  if (problem.x.rows <= kMaxBlockTokens) return 0;
+  const Route route = find_route(problem, device);
+  return route.gemm ? scratch_bytes_of(*route.gemm, problem) : 0;
 }
 
 Status linear(const LinearProblem& problem, const DeviceInfo& device) {
-  const std::optional<GemmPlan> gemm = find_gemm_plan(problem, device);
+  const auto [gemm, small_batch] = find_route(problem, device);
   if (gemm && scratch_bytes_of(*gemm, problem) <= problem.options.scratch.num_bytes) {
     return launch_in_parts(problem, *gemm, device);
   }
-  LinearPlan plan;
-  ONCHIP_TRY(plan_for(problem, device, plan));
-  return launch_in_parts(problem, plan, device);
+  return small_batch ? launch_in_parts(problem, *small_batch, device) : no_plan(problem, device);
 }
 
 }  // namespace onchip::cuda

@@ -9,19 +9,21 @@ namespace {
 namespace cost = tuning::gemm_cost;
 
 // One stage of the ring, in a block that shares the L2 cache with `num_blocks` in all.
-double unit_us(const GemmPlan& plan, const LinearShape& shape, double num_blocks) {
+double unit_us(const GemmPlan& plan, const LinearShape& shape, int strips, double num_blocks) {
   const double runs = 1.0 * kUnitSlots / shape.run_length;
   const double products = runs * plan.tile.num_products;
-  const double tile_us = cost::kUnpack + products * cost::kProduct +
-                         plan.tokens * (cost::kToken + runs * cost::kScaleToken);
-  const double alone_us = tile_us + cost::kUnitLatency + products * cost::kProductLatency;
-  return overlapped(plan.tile.row_tiles * overlapped(plan.groups * tile_us, alone_us),
+  const double strip_us = cost::kUnpack + products * cost::kProduct +
+                          plan.tokens * (cost::kToken + runs * cost::kScaleToken);
+  const double alone_us = strip_us + cost::kUnitLatency + products * cost::kProductLatency;
+  return overlapped(overlapped(strips * strip_us, ceil_div(strips, plan.groups) * alone_us),
                     cost::kCacheByte * plan.stage_bytes * num_blocks);
 }
 
-double finish_us(const GemmPlan& plan) {
-  if (plan.cluster_size == 1) return cost::kStoreFragment * plan.num_fragments();
-  return cost::kCluster + cost::kSendFragment * plan.num_fragments() +
+double finish_us(const GemmPlan& plan, int strips) {
+  const int num_fragments = plan.num_fragments(strips);
+  if (plan.cluster_size == 1)
+    return (plan.stages_y ? 0.3 : 1) * cost::kStoreFragment * num_fragments;
+  return cost::kCluster + cost::kSendFragment * num_fragments * (1 - 1.0 / plan.cluster_size) +
          cost::kAddFragment * plan.rank_fragments +
          cost::kAddLatency * ceil_div(plan.rank_fragments, plan.groups * kGroupWarps);
 }
@@ -35,18 +37,29 @@ double reorder_us(const GemmPlan& plan, const LinearShape& shape, const DeviceIn
 
 }  // namespace
 
+// That of the first cluster, which has the most patches of either width.
 double estimate_us(const GemmPlan& plan, const LinearShape& shape, const DeviceInfo& device) {
-  const int64_t num_patches = plan.num_columns * ceil_div(shape.m, plan.tokens);
-  const auto num_rounds =
-      static_cast<double>(ceil_div(num_patches, device.max_clusters[plan.cluster_size]));
-  const double num_blocks = static_cast<double>(num_patches * plan.cluster_size) / num_rounds;
-  const double loop_us =
-      ceil_div(plan.num_units, plan.cluster_size) * unit_us(plan, shape, num_blocks);
+  const int64_t num_rows = ceil_div(shape.m, plan.tokens);
+  const auto rounds_for = [&](int num_columns) {
+    return static_cast<double>(
+        ceil_div(num_columns * num_rows, device.max_clusters[plan.cluster_size]));
+  };
+  const double num_rounds = rounds_for(plan.num_columns);
+  const double num_wide = rounds_for(plan.num_wide);
+  const auto for_all_patches = [&](const auto& us_of_width) {
+    return num_wide * us_of_width(plan.strips) +
+           (num_rounds - num_wide) * us_of_width(plan.strips - 1);
+  };
+  const double num_blocks =
+      static_cast<double>(num_rows * plan.num_columns * plan.cluster_size) / num_rounds;
+  const double loops_us = plan.block_units * for_all_patches([&](int strips) {
+                            return unit_us(plan, shape, strips, num_blocks);
+                          });
   // Only blocks that split k end after each patch.
   const double restarts_us = plan.cluster_size == 1 ? 0 : (num_rounds - 1) * cost::kRestart;
   return reorder_us(plan, shape, device) + cost::kStart + cost::kStartByte * plan.stage_bytes +
-         restarts_us + num_rounds * finish_us(plan) +
-         overlapped(cost::kMemory * read_us(shape, device), num_rounds * loop_us);
+         restarts_us + for_all_patches([&](int strips) { return finish_us(plan, strips); }) +
+         overlapped(cost::kMemory * read_us(shape, device), loops_us);
 }
 
 }  // namespace onchip::cuda

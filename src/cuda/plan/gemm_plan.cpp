@@ -1,29 +1,63 @@
 #include "cuda/plan/gemm_plan.h"
 
-#include "cuda/plan/cost_model.h"
-#include "cuda/plan/planner.h"
+#include <set>
 
 namespace onchip::cuda {
 namespace {
 
-// Beyond this the small-batch kernel, whose cost model was not fitted there, is not considered.
-constexpr int64_t kMostContestedTokens = 256;
+constexpr int kMinStages = 3;
+
+int count_strips(const LinearShape& shape) { return ceil_div(shape.num_tiles, kGroupWarps); }
 
 GemmPlan complete(const GemmChoice& choice, const LinearShape& shape, const DeviceInfo& device) {
   GemmPlan plan{choice};
   plan.tokens = choice.tile.tokens();
-  plan.block_tiles = choice.groups * kGroupWarps * choice.tile.row_tiles;
+  plan.token_tiles =
+      ceil_div(static_cast<int>(std::min<int64_t>(shape.m, plan.tokens)), kTileTokens);
+  plan.strips = ceil_div(count_strips(shape), choice.num_columns);
+  plan.num_wide = count_strips(shape) - (plan.strips - 1) * choice.num_columns;
+  plan.groups = std::min(plan.strips, choice.tile.max_groups);
   plan.num_tiles = shape.num_tiles;
   plan.num_units = shape.num_units;
-  plan.num_columns = ceil_div(shape.num_tiles, plan.block_tiles);
+  plan.block_units = ceil_div(shape.num_units, choice.cluster_size);
   plan.ordered_row_bytes = shape.streamable ? 0 : shape.num_units * kUnitRowBytes;
-  plan.stage_bytes =
-      round_up(choice.tile.x_bytes() + plan.block_tiles * shape.record_bytes, kSwizzleBytes);
+  plan.stage_bytes = round_up(
+      choice.tile.x_bytes() + plan.strips * kGroupWarps * shape.record_bytes, kSwizzleBytes);
   // All of it, so that no SM gets two blocks while another has none.
   plan.shared_bytes = device.block_shared_bytes;
-  plan.num_stages = std::min(kMaxStages, (plan.shared_bytes - kHeaderBytes) / plan.stage_bytes);
-  plan.rank_fragments = ceil_div(plan.num_fragments(), choice.cluster_size);
+  const int staged_bytes = choice.stages_y ? plan.strips * choice.tile.strip_bytes() : 0;
+  plan.num_stages =
+      std::min(kMaxStages, (plan.shared_bytes - kHeaderBytes - staged_bytes) / plan.stage_bytes);
+  plan.rank_fragments = ceil_div(plan.num_fragments(plan.strips), choice.cluster_size);
   return plan;
+}
+
+// For each width, the fewest columns; and as many as take no more rounds of the device.
+std::set<int> column_counts(const GemmTile& tile, const LinearShape& shape, int num_clusters) {
+  const int64_t num_rows = ceil_div(shape.m, tile.tokens());
+  std::set<int> counts;
+  for (int strips = 1; strips <= tile.max_groups * tile.row_tiles; ++strips) {
+    const int fewest = ceil_div(count_strips(shape), strips);
+    counts.insert(fewest);
+    if (fewest * num_rows <= num_clusters) continue;
+    const int64_t most = round_up(fewest * num_rows, num_clusters) / num_rows;
+    counts.insert(static_cast<int>(std::min<int64_t>(most, count_strips(shape))));
+  }
+  return counts;
+}
+
+void add_plans(GemmChoice choice, const LinearShape& shape, const DeviceInfo& device,
+               std::vector<GemmPlan>& plans) {
+  for (const int count :
+       column_counts(choice.tile, shape, device.max_clusters[choice.cluster_size])) {
+    choice.num_columns = count;
+    for (const bool stages_y : {false, true}) {
+      choice.stages_y = stages_y;
+      if (stages_y && choice.cluster_size > 1) break;
+      const GemmPlan plan = complete(choice, shape, device);
+      if (plan.num_stages >= kMinStages) plans.push_back(plan);
+    }
+  }
 }
 
 }  // namespace
@@ -37,23 +71,10 @@ std::vector<GemmPlan> candidate_gemm_plans(const LinearShape& shape, int num_par
     const bool allowed = num_parts == 0 ? size <= shape.num_units : size == num_parts;
     if (!allowed || device.max_clusters[size] == 0) continue;
     for (const GemmTile& tile : kGemmTiles) {
-      for (int groups = 1; groups <= tile.max_groups; ++groups) {
-        plans.push_back(complete({tile, groups, size}, shape, device));
-      }
+      add_plans({.tile = tile, .cluster_size = size}, shape, device, plans);
     }
   }
   return plans;
-}
-
-std::optional<GemmPlan> plan_gemm_if_faster(const LinearShape& shape, int num_parts,
-                                            const DeviceInfo& device) {
-  const auto estimate = [&](const auto& plan) { return estimate_us(plan, shape, device); };
-  const std::vector<GemmPlan> plans = candidate_gemm_plans(shape, num_parts, device);
-  if (plans.empty()) return std::nullopt;
-  const GemmPlan best = std::ranges::min(plans, {}, estimate);
-  if (shape.m > kMostContestedTokens) return best;
-  const std::optional<LinearPlan> rival = plan_linear(shape, {.num_parts = num_parts}, device);
-  return rival && estimate(*rival) < estimate(best) ? std::nullopt : std::optional(best);
 }
 
 }  // namespace onchip::cuda

@@ -3,11 +3,14 @@
 
 #include <vector>
 
+#include "cuda/plan/divisor.h"
 #include "cuda/plan/linear_plan.h"
 
 namespace onchip::cuda {
 
 inline constexpr int kFragmentBytes = 4 * kTileRows * kTileTokens;
+// A strip is the rows of w that a warpgroup multiplies at once: a tile for each warp.
+inline constexpr int kStripRows = kGroupWarps * kTileRows;
 
 // What one warp multiplies. It holds the sums, one product's results and a unit of weights.
 struct GemmTile {
@@ -19,74 +22,80 @@ struct GemmTile {
   bool operator==(const GemmTile&) const = default;
 
   [[nodiscard]] constexpr int tokens() const { return product_tokens * num_products; }
-  [[nodiscard]] constexpr int num_fragments() const { return row_tiles * tokens() / kTileTokens; }
   [[nodiscard]] constexpr int x_bytes() const { return tokens() * kUnitRowBytes; }
+  [[nodiscard]] constexpr int strip_bytes() const { return 2 * tokens() * kStripRows; }
 };
 
 inline constexpr std::array<GemmTile, 6> kGemmTiles = {
-    {{32, 1, 1, 4}, {64, 1, 1, 4}, {96, 1, 1, 3}, {64, 2, 1, 3}, {128, 1, 1, 2}, {128, 1, 2, 2}}};
+    {{32, 1, 1, 4}, {48, 1, 1, 4}, {64, 1, 1, 4}, {96, 1, 1, 3}, {64, 2, 1, 3}, {128, 1, 2, 2}}};
 
 // The planner's free choices.
 struct GemmChoice {
   GemmTile tile;
-  int groups = 1;        // warpgroups that split a patch's rows
-  int cluster_size = 1;  // its blocks split k
-};
-
-struct GemmPlan : GemmChoice {
-  int tokens = 0;  // of a patch
-  int block_tiles = 0;
-  int num_tiles = 0;
-  int num_units = 0;
-  int num_columns = 0;  // of patches, along n
-  // If x cannot be streamed as it is: each token's size in the copy in scratch memory.
-  int ordered_row_bytes = 0;
-
-  // Shared memory: the header and the ring, over which the inbox lies. A stage is x, then records.
-  int num_stages = 0;
-  int stage_bytes = 0;
-  int rank_fragments = 0;  // that each rank adds up
-  int shared_bytes = 0;
-
-  [[nodiscard]] constexpr int num_fragments() const {
-    return groups * kGroupWarps * tile.num_fragments();
-  }
-
-  [[nodiscard]] constexpr Range units_of(int rank) const {
-    const int begin = rank * num_units / cluster_size;
-    return {begin, (rank + 1) * num_units / cluster_size - begin};
-  }
-
-  [[nodiscard]] constexpr Range fragments_of(int rank) const {
-    const int begin = std::min(rank * rank_fragments, num_fragments());
-    return {begin, std::min(int{rank_fragments}, num_fragments() - begin)};
-  }
+  int num_columns = 1;    // of patches; they deal out the strips
+  int cluster_size = 1;   // its blocks split k
+  bool stages_y = false;  // in shared memory, which it leaves while the next patch is multiplied
 };
 
 // The piece of y that a cluster computes at a time.
 struct Patch {
   int first_tile = 0;
+  int num_strips = 0;
   int first_token = 0;
 };
 
-// Patches are numbered down the columns of a band, so that those in progress share both operands
-// in the L2 cache.
-constexpr Patch patch_at(const GemmPlan& plan, int num_rows, int index) {
-  constexpr int kBandRows = 8;
-  const int first_row = index / (kBandRows * plan.num_columns) * kBandRows;
-  const int height = std::min(int{kBandRows}, num_rows - first_row);
-  const int within = index - first_row * plan.num_columns;
-  return {within / height * plan.block_tiles, (first_row + within % height) * plan.tokens};
-}
+struct GemmPlan : GemmChoice {
+  int tokens = 0;       // of a patch
+  int token_tiles = 0;  // that can hold any
+  int strips = 0;       // of a wide column; the others have one fewer
+  int num_wide = 0;
+  int groups = 0;  // warpgroups, which take a patch's strips in turn
+  int num_tiles = 0;
+  int num_units = 0;
+  int block_units = 0;
+  // If x cannot be streamed as it is: each token's size in the copy in scratch memory.
+  int ordered_row_bytes = 0;
+
+  // Shared memory: the header, the ring and staged y. A stage is x, then records. The inbox lies
+  // over the ring.
+  int num_stages = 0;
+  int stage_bytes = 0;
+  int rank_fragments = 0;  // that each rank adds up
+  int shared_bytes = 0;
+
+  [[nodiscard]] constexpr int num_fragments(int num_strips) const {
+    return num_strips * kGroupWarps * token_tiles;
+  }
+
+  [[nodiscard]] constexpr Range units_of(int rank) const {
+    return share_of(rank, block_units, num_units);
+  }
+
+  [[nodiscard]] constexpr Range fragments_of(int rank, int num_strips) const {
+    return share_of(rank, rank_fragments, num_fragments(num_strips));
+  }
+
+  // Wide patches come first, so that dealing them out in turn evens out the work. Each kind is
+  // numbered down the columns of a band, so that those in progress share both operands in L2.
+  [[nodiscard]] constexpr Patch patch_at(uint32_t num_rows, uint32_t index) const {
+    constexpr uint32_t kBandRows = 8;
+    const bool wide = index < num_rows * num_wide;
+    if (!wide) index -= num_rows * num_wide;
+    const uint32_t columns = wide ? num_wide : num_columns - num_wide;
+    const uint32_t first_row = num_rows > kBandRows ? index / (kBandRows * columns) * kBandRows : 0;
+    const uint32_t height = std::min(uint32_t{kBandRows}, num_rows - first_row);
+    index -= first_row * columns;
+    const uint32_t column = height > 1 ? index / height : index;
+    const int width = wide ? strips : strips - 1;
+    return {((wide ? 0 : num_wide * strips) + static_cast<int>(column) * width) * kGroupWarps,
+            width, static_cast<int>(first_row + index - column * height) * tokens};
+  }
+};
 
 // `num_parts` of k, or any number if it is 0.
 std::vector<GemmPlan> candidate_gemm_plans(const LinearShape& shape, int num_parts,
                                            const DeviceInfo& device);
 
 double estimate_us(const GemmPlan& plan, const LinearShape& shape, const DeviceInfo& device);
-
-// The best candidate, unless the small-batch kernel is expected to beat it.
-std::optional<GemmPlan> plan_gemm_if_faster(const LinearShape& shape, int num_parts,
-                                            const DeviceInfo& device);
 
 }  // namespace onchip::cuda

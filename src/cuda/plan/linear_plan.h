@@ -72,6 +72,12 @@ struct Range {
   int size = 0;
 };
 
+// Share `index` of `total`, when each but the last ones has `size`.
+constexpr Range share_of(int index, int size, int total) {
+  const int begin = std::min(index * size, total);
+  return {begin, std::min(size, total - begin)};
+}
+
 // When the next kernel may start; see linear/handover.cuh.
 enum class Release : int32_t { kAtStart, kByClock, kAtEnd };
 
@@ -123,8 +129,7 @@ struct LinearPlan : LinearChoice {
   }
 
   [[nodiscard]] constexpr Range units_of(int rank) const {
-    const int begin = std::min(rank * block_units, int{num_units});
-    return {begin, std::min(int{block_units}, num_units - begin)};
+    return share_of(rank, block_units, num_units);
   }
 };
 

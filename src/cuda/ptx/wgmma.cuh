@@ -24,8 +24,8 @@ inline constexpr int kWgmmaColumns = 128;
 // The operands of a product with so many columns.
 // clang-format off
 #define ONCHIP_SUMS_32 "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
-#define ONCHIP_SUMS_64 \
-  ONCHIP_SUMS_32 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define ONCHIP_SUMS_48 ONCHIP_SUMS_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define ONCHIP_SUMS_64 ONCHIP_SUMS_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
 #define ONCHIP_SUMS_96 \
   ONCHIP_SUMS_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
 #define ONCHIP_SUMS_128 \
@@ -65,6 +65,7 @@ __device__ void wgmma(float4 (&d)[kTiles], uint4 a, uint64_t b) {
 #define ONCHIP_D16(use, i) \
   ONCHIP_D4(use, i), ONCHIP_D4(use, i + 1), ONCHIP_D4(use, i + 2), ONCHIP_D4(use, i + 3)
 #define ONCHIP_D_32(use) ONCHIP_D16(use, 0)
+#define ONCHIP_D_48(use) ONCHIP_D_32(use), ONCHIP_D4(use, 4), ONCHIP_D4(use, 5)
 #define ONCHIP_D_64(use) ONCHIP_D_32(use), ONCHIP_D16(use, 4)
 #define ONCHIP_D_96(use) ONCHIP_D_64(use), ONCHIP_D16(use, 8)
 #define ONCHIP_D_128(use) ONCHIP_D_96(use), ONCHIP_D16(use, 12)
@@ -76,11 +77,12 @@ __device__ void wgmma(float4 (&d)[kTiles], uint4 a, uint64_t b) {
                  : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "l"(b), "n"(int{kAdds}));
 #define ONCHIP_WGMMA(type, use) {                                                                  \
   ONCHIP_WIDTH(32, "{%16, %17, %18, %19}, %20, %21", type, use)                                    \
+  ONCHIP_WIDTH(48, "{%24, %25, %26, %27}, %28, %29", type, use)                                    \
   ONCHIP_WIDTH(64, "{%32, %33, %34, %35}, %36, %37", type, use)                                    \
   ONCHIP_WIDTH(96, "{%48, %49, %50, %51}, %52, %53", type, use)                                    \
   ONCHIP_WIDTH(128, "{%64, %65, %66, %67}, %68, %69", type, use) }
   // clang-format on
-  static_assert(kTiles % 4 == 0 && 8 * kTiles <= kWgmmaColumns);
+  static_assert((kTiles % 4 == 0 || kTiles == 6) && 8 * kTiles <= kWgmmaColumns);
   constexpr bool kHalf = std::is_same_v<Element, __half>;
   if constexpr (kHalf && kAdds) ONCHIP_WGMMA("f16", "+f");
   if constexpr (kHalf && !kAdds) ONCHIP_WGMMA("f16", "=f");

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "cuda/layout/hardware.h"
+#include "cuda/layout/operands.h"
 #include "cuda/runtime/driver.h"
 
 namespace onchip::cuda {
@@ -27,6 +27,12 @@ Status encode_swizzled(void* data, std::initializer_list<MapDim> dims, CUtensorM
              CU_TENSOR_MAP_L2_PROMOTION_NONE, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   if (result == CUDA_SUCCESS) return Status::ok();
   return {StatusCode::kFailed, concat("CUDA failed to describe a tensor: driver error ", result)};
+}
+
+bool can_encode_rows(const Matrix& matrix) {
+  return size_of(matrix.dtype) == 2 && matrix.cols > 0 &&
+         rows_are_pieces(matrix, kBulkCopyAlignment) &&
+         (matrix.rows == 1 || matrix.row_stride >= matrix.cols);
 }
 
 Status encode_rows(const Matrix& matrix, int box_rows, CUtensorMap& map) {

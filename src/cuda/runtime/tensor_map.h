@@ -20,6 +20,8 @@ struct MapDim {
 // The address and the outer strides are multiples of 16.
 Status encode_swizzled(void* data, std::initializer_list<MapDim> dims, CUtensorMap& map);
 
+bool can_encode_rows(const Matrix& matrix);
+
 // The same for a matrix with contiguous rows, in boxes of one chunk of `box_rows` rows.
 Status encode_rows(const Matrix& matrix, int box_rows, CUtensorMap& map);
 

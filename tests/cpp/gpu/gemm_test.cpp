@@ -11,7 +11,8 @@ auto tile_of(const cuda::GemmPlan& plan) {
 }
 
 auto kind_of(const cuda::GemmPlan& plan) {
-  return std::tuple(tile_of(plan), plan.groups == plan.tile.max_groups, plan.cluster_size > 1);
+  return std::tuple(tile_of(plan), plan.strips > plan.groups,
+                    plan.num_wide<plan.num_columns, plan.cluster_size> 1, plan.stages_y);
 }
 
 template <class KindOf>
@@ -36,7 +37,15 @@ TEST_F(Gemm, EveryVariantMatchesTheReference) {
 }
 
 TEST_F(Gemm, EveryKindOfPlanMatchesTheReference) {
-  expect_plans_match({1160, 270, 128, Shift::kZeroPoints}, 130, DType::kFloat16, kind_of);
+  expect_plans_match({1160, 296, 128, Shift::kZeroPoints}, 130, DType::kFloat16, kind_of);
+}
+
+TEST_F(Gemm, StagedResultsMatchTheReference) {
+  const auto staging = [](const cuda::GemmPlan& plan) {
+    return std::tuple(tile_of(plan), plan.stages_y);
+  };
+  expect_plans_match({128, 1096}, 270, DType::kBFloat16, staging, 1);
+  expect_plans_match({128, 70}, 37, DType::kFloat16, staging, 1);  // a y that cannot be staged
 }
 
 TEST_F(Gemm, RaggedEdgesMatchTheReference) {
@@ -57,11 +66,11 @@ TEST_F(Gemm, ReorderedInputsMatchTheReference) {
 
 TEST_F(Gemm, WholeDeviceMatchesTheReference) {
   const auto everything = [](const cuda::GemmPlan& plan) {
-    return std::tuple(kind_of(plan), plan.groups, std::min(plan.cluster_size, 3));
+    return std::tuple(kind_of(plan), plan.strips, std::min(plan.cluster_size, 3));
   };
   expect_plans_match({3000, 700, 128, Shift::kZeroPoints}, 101, DType::kBFloat16, everything, 0,
                      gpu_info());
-  expect_plans_match({520, 4000}, 1200, DType::kFloat16, tile_of, 1, gpu_info());
+  expect_plans_match({520, 4000}, 1200, DType::kFloat16, kind_of, 1, gpu_info());
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <random>
 #include <set>
 
+#include "cuda/plan/route.h"
 #include "support/devices.h"
 
 namespace onchip::cuda {
@@ -23,18 +24,26 @@ void expect_partition(int total, int num_ranks, RangeOf range_of) {
 
 void expect_covers_once(const GemmPlan& plan, const LinearShape& shape) {
   const auto num_rows = static_cast<int>(ceil_div(shape.m, plan.tokens));
-  std::set<std::pair<int, int>> corners;
+  const int num_strips = ceil_div(shape.num_tiles, kGroupWarps);
+  std::vector<int> visits(static_cast<size_t>(num_rows) * num_strips);
   for (int index = 0; index < num_rows * plan.num_columns; ++index) {
-    const Patch patch = patch_at(plan, num_rows, index);
-    ASSERT_TRUE(patch.first_tile < shape.num_tiles && patch.first_token < shape.m);
-    ASSERT_EQ(patch.first_tile % plan.block_tiles + patch.first_token % plan.tokens, 0);
-    corners.emplace(patch.first_tile, patch.first_token);
+    const Patch patch = plan.patch_at(num_rows, index);
+    const int first_strip = patch.first_tile / kGroupWarps;
+    ASSERT_EQ(patch.first_tile % kGroupWarps + patch.first_token % plan.tokens, 0);
+    ASSERT_TRUE(0 < patch.num_strips && patch.num_strips <= plan.strips);
+    ASSERT_TRUE(first_strip + patch.num_strips <= num_strips && patch.first_token < shape.m);
+    for (int strip = first_strip; strip < first_strip + patch.num_strips; ++strip) {
+      ++visits[patch.first_token / plan.tokens * num_strips + strip];
+    }
   }
-  EXPECT_EQ(std::ssize(corners), num_rows * ceil_div(shape.num_tiles, plan.block_tiles));
+  EXPECT_EQ(std::ranges::count(visits, 1), std::ssize(visits));
+  EXPECT_GE(plan.token_tiles * kTileTokens, std::min<int64_t>(shape.m, plan.tokens));
   expect_partition(shape.num_units, plan.cluster_size,
                    [&](int rank) { return plan.units_of(rank); });
-  expect_partition(plan.block_tiles * plan.tokens / kTileTokens, plan.cluster_size,
-                   [&](int rank) { return plan.fragments_of(rank); });
+  for (const int strips : {plan.strips - 1, plan.strips}) {
+    expect_partition(strips * kGroupWarps * plan.token_tiles, plan.cluster_size,
+                     [&](int rank) { return plan.fragments_of(rank, strips); });
+  }
 }
 
 void expect_within_limits(const GemmPlan& plan, const LinearShape& shape,
@@ -42,9 +51,12 @@ void expect_within_limits(const GemmPlan& plan, const LinearShape& shape,
   EXPECT_GT(device.max_clusters[plan.cluster_size], 0);
   EXPECT_TRUE(2 <= plan.num_stages && plan.num_stages <= kMaxStages);
   EXPECT_EQ(plan.stage_bytes % kSwizzleBytes, 0);
-  EXPECT_GE(plan.stage_bytes, plan.tile.x_bytes() + plan.block_tiles * shape.record_bytes);
+  EXPECT_GE(plan.stage_bytes, plan.tile.x_bytes() + plan.strips * kGroupWarps * shape.record_bytes);
+  EXPECT_TRUE(plan.groups <= plan.tile.max_groups &&
+              plan.strips <= plan.groups * plan.tile.row_tiles);
+  const int staged_bytes = plan.stages_y ? plan.strips * plan.tile.strip_bytes() : 0;
   const int inbox_bytes = plan.rank_fragments * plan.cluster_size * kFragmentBytes;
-  EXPECT_LE(kHeaderBytes + std::max(plan.num_stages * plan.stage_bytes, inbox_bytes),
+  EXPECT_LE(kHeaderBytes + std::max(plan.num_stages * plan.stage_bytes + staged_bytes, inbox_bytes),
             plan.shared_bytes);
   EXPECT_LE(plan.shared_bytes, device.block_shared_bytes);
 }
@@ -67,12 +79,36 @@ TEST(GemmPlans, CoverRandomProblemsOnceWithinTheDevicesLimits) {
 }
 
 TEST(GemmPlans, ServeLargeBatchesWhereTheyCan) {
-  EXPECT_TRUE(plan_gemm_if_faster(linear_shape(64, 4096, 28672), 0, kH100));
-  EXPECT_TRUE(plan_gemm_if_faster(linear_shape(1 << 30, kMaxWeightDim, kMaxWeightDim), 0, kH100));
-  EXPECT_FALSE(plan_gemm_if_faster(linear_shape(32, 8192, 2048, 16), 0, kH100));
-  EXPECT_TRUE(plan_gemm_if_faster(linear_shape(4096, 4096, 4096, 128, false), 0, kH100));
-  EXPECT_FALSE(plan_gemm_if_faster(linear_shape(4096, 1 << 17, 4096, 128, false), 0, kH100));
-  EXPECT_FALSE(plan_gemm_if_faster(linear_shape(4096, 4096, 4096), 16, kH100));
+  const auto serves = [](const LinearShape& shape, int num_parts = 0) {
+    return plan_route(shape, {.num_parts = num_parts}, kH100).gemm.has_value();
+  };
+  EXPECT_TRUE(serves(linear_shape(64, 4096, 28672)));
+  EXPECT_TRUE(serves(linear_shape(1 << 30, kMaxWeightDim, kMaxWeightDim)));
+  EXPECT_FALSE(serves(linear_shape(32, 8192, 2048, 16)));
+  EXPECT_TRUE(serves(linear_shape(4096, 4096, 4096, 128, false)));
+  EXPECT_FALSE(serves(linear_shape(4096, 1 << 17, 4096, 128, false)));
+  EXPECT_FALSE(serves(linear_shape(4096, 4096, 4096), 16));
+}
+
+TEST(Routes, InvariantOnesAddInOneOrderForEveryBatchAndAlignment) {
+  std::mt19937 random(2);
+  const auto up_to = [&](int most) { return std::uniform_int_distribution(1, most)(random); };
+  for (const int num_parts : {0, 0, 0, 0, 1, 3, 8, 16}) {
+    const int k = up_to(30000);
+    const int n = up_to(30000);
+    const RouteOptions options{num_parts, true, up_to(3) == 1};
+    std::set<std::pair<int, int>> splits;
+    for (const int m : {1, 9, 17, 100, 1000}) {
+      for (const bool streamable : {false, !options.mapped}) {
+        const auto [gemm, small_batch] =
+            plan_route(linear_shape(m, k, n, 128, streamable), options, kH100);
+        ASSERT_TRUE(small_batch || (gemm && streamable));
+        if (gemm) splits.emplace(gemm->cluster_size, 1);
+        if (small_batch) splits.emplace(small_batch->cluster_size, small_batch->teams);
+      }
+    }
+    EXPECT_EQ(splits.size(), 1) << k << " x " << n << ", " << num_parts << " parts";
+  }
 }
 
 }  // namespace
