@@ -77,6 +77,10 @@ __device__ inline void send_part(uint32_t target, const float4& sum, Barrier ful
   isa::st_async(ptx::shared_pointer<float>(target), {sum.x, sum.y, sum.z, sum.w}, remote.word());
 }
 
+__device__ inline void add_to(float4& sum, const float4& part) {
+  sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
+}
+
 // From the first to the last, so that the bits repeat.
 __device__ inline float4 add_parts(uint32_t address, int num_parts, int stride) {
   constexpr int kBatch = 4;  // loads in flight
@@ -87,9 +91,7 @@ __device__ inline float4 add_parts(uint32_t address, int num_parts, int stride) 
     for (int i = 0; i < kBatch; ++i, address += stride) {
       if (i < left) parts[i] = *ptx::shared_pointer<float4>(address);
     }
-    for (const float4& part : parts) {
-      sum = {sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w};
-    }
+    for (const float4& part : parts) add_to(sum, part);
   }
   return sum;
 }

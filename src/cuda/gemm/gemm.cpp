@@ -16,7 +16,7 @@ Status launch_plan(const LinearProblem& problem, const GemmPlan& plan, const Dev
                     .m = static_cast<int>(x.rows),
                     .n = static_cast<int>(w.spec.n),
                     .num_rows = num_rows,
-                    .num_patches = num_rows * plan.num_columns,
+                    .num_patches = num_rows * (plan.num_columns / plan.mates),
                     .w = on_device(w),
                     .has_zeros = w.spec.shift == Shift::kZeroPoints,
                     .bias = on_device<const char>(problem.bias.value_or(Matrix{})),
@@ -28,12 +28,13 @@ Status launch_plan(const LinearProblem& problem, const GemmPlan& plan, const Dev
   if (params.plan.stages_y) ONCHIP_TRY(encode_rows(problem.y, plan.tokens, params.staged_y));
 
   const auto find = x.dtype == DType::kFloat16 ? float16_gemm_kernel : bfloat16_gemm_kernel;
-  const int num_blocks = plan.cluster_size == 1 ? std::min(params.num_patches, device.num_sms)
-                                                : params.num_patches * plan.cluster_size;
+  const int num_clusters = plan.cluster_size > 1
+                               ? params.num_patches
+                               : std::min(params.num_patches, device.max_clusters[plan.mates]);
   const Launch config{.kernel = find(plan.tile, w.packing.run_length),
-                      .grid = dim3(num_blocks),
+                      .grid = dim3(num_clusters * plan.cluster_blocks()),
                       .num_threads = (plan.groups + 1) * kGroupThreads,
-                      .cluster_size = plan.cluster_size,
+                      .cluster_size = plan.cluster_blocks(),
                       .shared_bytes = plan.shared_bytes,
                       .overlap = problem.options.overlap,
                       .stream = static_cast<cudaStream_t>(problem.stream)};

@@ -13,6 +13,8 @@ using GemmSums = float4[kTile.row_tiles][kTile.tokens() / kTileTokens];
 
 template <class Element, GemmTile kTile, int kRunLength>
 class GemmMultiplier {
+  static_assert(kTile.row_tiles <= 2);
+
  public:
   __device__ GemmMultiplier(const GemmBlock& block, Cursor& next)
       : block_(block), w_(block.p.w), next_(next) {
@@ -24,48 +26,64 @@ class GemmMultiplier {
   }
 
   __device__ void run(GemmSums<kTile>& sums, int num_strips) {
-    if (block_.strip(0) >= num_strips) return for_each_stage([](uint32_t) {});
+    if (block_.units.size == 0) return;
+    if (block_.strip(0) >= num_strips) return pass_stages_on();
     const int record_step = block_.p.plan.groups * kGroupWarps * w_.record_bytes;
-    const bool has_second = __any_sync(~0U, block_.strip(1) < num_strips);
-    for_each_stage([&](uint32_t stage) {
-#pragma unroll
-      for (int r = 0; r < kTile.row_tiles; ++r) {
-        if (r > 0 && !has_second) break;
+    const bool has_second = kTile.row_tiles > 1 && __any_sync(~0U, block_.strip(1) < num_strips);
+    uint32_t next_stage = await_stage();
 #pragma unroll 1
-        for (int run = 0; run < kUnitSteps / kRunSteps; ++run) {
-          multiply_run(sums[r], stage + r * record_step, stage, run);
-        }
-      }
-    });
+    for (int left = block_.units.size; left > 0; --left) {
+      const uint32_t stage = next_stage;
+      const Barrier free = block_.stage_free(next_.stage);
+      const auto look_ahead = [&] {
+        next_.advance(block_.p.plan.num_stages);
+        if (left > 1) next_stage = await_stage();
+      };
+      if (has_second) multiply_unit(sums[kTile.row_tiles - 1], stage + record_step, stage, [] {});
+      multiply_unit(sums[0], stage, stage, look_ahead);
+      free.arrive_after_loads();
+    }
   }
 
  private:
   static constexpr int kRunSteps = kRunLength / kStepSlots;
+  static constexpr int kNumRuns = kUnitSteps / kRunSteps;
   static constexpr int kProductTiles = kTile.product_tokens / kTileTokens;
   static constexpr int kChunkSteps = kChunkInputs / kStepSlots;
 
   // The assembler would rather work a lane's addresses out again for each run. A shuffle hides how.
   __device__ uint32_t keep(uint32_t value) const { return __shfl_sync(~0U, value, block_.lane); }
 
-  template <class Use>
-  __device__ void for_each_stage(Use use) {
+  __device__ uint32_t await_stage() const {
+    block_.stage_full(next_.stage).wait(next_.parity);
+    return block_.stage_at(next_.stage);
+  }
+
+  __device__ void pass_stages_on() {
 #pragma unroll 1
     for (int left = block_.units.size; left > 0; --left, next_.advance(block_.p.plan.num_stages)) {
-      block_.stage_full(next_.stage).wait(next_.parity);
-      use(block_.stage_at(next_.stage));
-      block_.stage_free(next_.stage).arrive_after_loads();
+      await_stage();
+      block_.stage_free(next_.stage).arrive();
     }
   }
 
-  __device__ void multiply_run(float4* sums, uint32_t records, uint32_t x, int run) const {
-    uint4 weights[kRunSteps];
-    unpack(weights, records, run);
-    const float2 scales = load_scales(scales_ + (records + run * w_.scales.run_bytes), w_.scales);
+  // Calls `meanwhile` during the last product.
+  template <class Meanwhile>
+  __device__ void multiply_unit(float4* sums, uint32_t records, uint32_t x,
+                                Meanwhile meanwhile) const {
+#pragma unroll 1
+    for (int run = 0; run < kNumRuns; ++run) {
+      uint4 weights[kRunSteps];
+      unpack(weights, records, run);
+      const float2 scales = load_scales(scales_ + (records + run * w_.scales.run_bytes), w_.scales);
 #pragma unroll
-    for (int product = 0; product < kTile.num_products; ++product) {
-      float4 run_sums[kProductTiles];
-      multiply(run_sums, weights, x, product * kTile.product_tokens, run * kRunSteps);
-      add_scaled(sums + product * kProductTiles, run_sums, scales);
+      for (int product = 0; product < kTile.num_products; ++product) {
+        float4 run_sums[kProductTiles];
+        start_product(run_sums, weights, x, product * kTile.product_tokens, run * kRunSteps);
+        if (product == kTile.num_products - 1 && run == kNumRuns - 1) meanwhile();
+        ptx::wgmma_wait(run_sums);
+        add_scaled(sums + product * kProductTiles, run_sums, scales);
+      }
     }
   }
 
@@ -88,8 +106,9 @@ class GemmMultiplier {
     }
   }
 
-  __device__ void multiply(float4 (&run_sums)[kProductTiles], const uint4 (&weights)[kRunSteps],
-                           uint32_t x, int first_token, int first_step) const {
+  __device__ void start_product(float4 (&run_sums)[kProductTiles],
+                                const uint4 (&weights)[kRunSteps], uint32_t x, int first_token,
+                                int first_step) const {
     // A run lies within a chunk or starts one, so the offsets of its start and of a step add up.
     const auto offset_of = [](int step) {
       return step / kChunkSteps * kTile.tokens() * kChunkBytes +
@@ -106,7 +125,6 @@ class GemmMultiplier {
       ptx::wgmma<Element, true>(run_sums, weights[step], inputs(step));
     }
     ptx::wgmma_commit();
-    ptx::wgmma_wait(run_sums);
   }
 
   const GemmBlock& block_;

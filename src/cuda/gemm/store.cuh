@@ -20,11 +20,7 @@ class PatchWriter {
         token_(patch.first_token + block.lane % 4 * 2) {}
 
   __device__ void store(const GemmSums<kTile>& sums) const {
-    if (p_.y.in_pairs) {
-      for_each_store(sums, [](const Store& store, const float4& sum) { store.in_pairs(sum); });
-    } else {
-      for_each_store(sums, [](const Store& store, const float4& sum) { store(sum); });
-    }
+    with_store([&](auto store) { for_each_store(sums, store); });
   }
 
   // All blocks end their patches together, and stores would wait for the L2 cache.
@@ -48,17 +44,17 @@ class PatchWriter {
     sync_group();  // this one is whole
     if (threadIdx.x % kGroupThreads != 0) return;
     for_each_strip([&](int r) {
-      const int32_t corner[] = {patch_.first_tile * kTileRows + block_.strip(r) * kStripRows,
-                                patch_.first_token};
-      isa::cp_async_bulk_tensor(isa::space_global, isa::space_shared, &p_.staged_y, corner,
-                                ptx::shared_pointer<char>(staged(r)));
+      ptx::store_box(
+          &p_.staged_y,
+          int2{patch_.first_tile * kTileRows + block_.strip(r) * kStripRows, patch_.first_token},
+          staged(r), ptx::l2_policy(/*read_once=*/p_.plan.y_outgrows_cache));
     });
     isa::cp_async_bulk_commit_group();
   }
 
   // Blocks exchange only 16 bytes a clock, so a rank's own parts take the short way.
   __device__ void send(const GemmSums<kTile>& sums) const {
-    block_.meet_cluster();
+    block_.await_inboxes();
     for_each_strip([&](int r) {
 #pragma unroll
       for (int t = 0; t < kTokenTiles; ++t) {
@@ -80,32 +76,76 @@ class PatchWriter {
     const Range own = p_.plan.fragments_of(block_.rank, patch_.num_strips);
     const int sent_bytes = own.size * (p_.plan.cluster_size - 1) * kFragmentBytes;
     block_.inbox_full().arrive_expecting(threadIdx.x == 0 ? sent_bytes : 0);
-    block_.inbox_full().wait(0);
 #pragma unroll 1
-    for (int i = block_.warp; i < own.size; i += p_.plan.groups * kGroupWarps) {
-      const int tile = p_.by_token_tiles.divide(own.begin + i);
-      const int row = row_ + tile * kTileRows;
-      const int token = token_ + (own.begin + i - tile * p_.plan.token_tiles) * kTileTokens;
-      if (row >= p_.n || token >= p_.m) continue;
-      const Store store{p_.y, address_of(row, token), row + 1 < p_.n, token + 1 < p_.m};
-      store(add_parts(inbox(i), p_.plan.cluster_size, kFragmentBytes));
+    for (int first = block_.warp; first < own.size; first += kBatch * num_warps()) {
+      add_and_store_batch(own, first);
     }
+    block_.inbox_full().wait(0);  // nothing is still on its way here when the block ends
   }
 
  private:
   using Store = FragmentStore<Element>;
   static constexpr int kTokenTiles = kTile.tokens() / kTileTokens;
 
+  static constexpr int kBatch = 4;  // fragments that a warp adds side by side
+
+  __device__ int num_warps() const { return p_.plan.groups * kGroupWarps; }
+
+  // Works out the addresses while the parts are on their way, and adds those from first to last.
+  __device__ void add_and_store_batch(Range own, int first) const {
+    uint32_t parts[kBatch];
+    char* addresses[kBatch];
+    int rows_left[kBatch];
+    int tokens_left[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      const int index = first + i * num_warps();
+      const int tile = p_.by_token_tiles.divide(own.begin + index);
+      const int row = row_ + tile * kTileRows;
+      const int token = token_ + (own.begin + index - tile * p_.plan.token_tiles) * kTileTokens;
+      parts[i] = inbox(index < own.size ? index : first);
+      addresses[i] = address_of(row, token);
+      rows_left[i] = index < own.size && token < p_.m ? p_.n - row : 0;
+      tokens_left[i] = p_.m - token;
+      ptx::compute_now(parts[i], addresses[i], rows_left[i], tokens_left[i]);
+    }
+    block_.inbox_full().wait(0);
+    float4 sums[kBatch] = {};
+#pragma unroll 2
+    for (int part = 0; part < p_.plan.cluster_size; ++part) {
+      for (int i = 0; i < kBatch; ++i) {
+        add_to(sums[i], *ptx::shared_pointer<float4>(parts[i] + part * kFragmentBytes));
+      }
+    }
+    with_store([&](auto store) {
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        if (rows_left[i] > 0)
+          store({p_.y, addresses[i], rows_left[i] > 1, tokens_left[i] > 1}, sums[i]);
+      }
+    });
+  }
+
+  // Decides once how y is written.
+  template <class Use>
+  __device__ void with_store(Use use) const {
+    if (p_.y.in_pairs) {
+      use([](const Store& store, const float4& sum) { store.in_pairs(sum); });
+    } else {
+      use([](const Store& store, const float4& sum) { store(sum); });
+    }
+  }
+
   __device__ void sync_group() const { ptx::await(1 + block_.group(), kGroupThreads); }
 
   // A stack of swizzled chunks, one for each token.
   __device__ uint32_t staged(int r) const {
-    return block_.staging() + block_.strip(r) * kTile.strip_bytes();
+    return block_.past_ring() + block_.strip(r) * kTile.strip_bytes();
   }
 
   __device__ uint32_t inbox(int index) const {
-    return block_.ring() + index * p_.plan.cluster_size * kFragmentBytes +
-           block_.lane * sizeof(float4);
+    return (p_.plan.inbox_reuses ? block_.ring() : block_.past_ring()) +
+           index * p_.plan.cluster_size * kFragmentBytes + block_.lane * sizeof(float4);
   }
 
   __device__ char* address_of(int row, int token) const {

@@ -16,7 +16,8 @@ struct DeviceInfo {
   int block_shared_bytes = 0;  // the most that one block can have
   int sm_shared_bytes = 0;
   int reserved_shared_bytes = 0;  // taken by the system from each block's share
-  double bytes_per_us = 0;        // peak rate of device memory
+  int l2_bytes = 0;
+  double bytes_per_us = 0;  // peak rate of device memory
   // By cluster size: how many clusters fit with one block on each SM.
   std::array<int, kMaxClusterSize + 1> max_clusters{};
 

@@ -59,25 +59,29 @@ inline constexpr double kFourParts = 0.039;
 
 // The terms of gemm_cost.cpp, fitted likewise.
 namespace gemm_cost {
-inline constexpr double kStart = 1.3;
-inline constexpr double kStartByte = 3.2e-06;
 inline constexpr double kReorderStart = 2.5;
+inline constexpr double kStart = 0.21;
+inline constexpr double kStartByte = 2.9e-05;
 inline constexpr double kRestart = 1.6;
-inline constexpr double kMemory = 1.2;
+inline constexpr double kMemory = 0.95;
 
-inline constexpr double kUnpack = 0.079;
-inline constexpr double kProduct = 0.031;
-inline constexpr double kToken = 0.00138;
-inline constexpr double kScaleToken = 0.00028;
-inline constexpr double kUnitLatency = 0.02;
-inline constexpr double kProductLatency = 0.1;
-inline constexpr double kCacheByte = 1.2e-07;
+inline constexpr double kUnpack = 0.066;
+inline constexpr double kProduct = 0.02;
+inline constexpr double kToken = 0.00127;
+inline constexpr double kScaleToken = 0.00033;
+inline constexpr double kUnitLatency = 0.064;
+inline constexpr double kProductLatency = 0.078;
+inline constexpr double kPower = 0.054;
+inline constexpr double kCacheByte = 2.2e-08;
 
-inline constexpr double kStoreFragment = 0.01;
-inline constexpr double kCluster = 0.36;
-inline constexpr double kSendFragment = 0.026;
-inline constexpr double kAddFragment = 0.01;
-inline constexpr double kAddLatency = 0.04;
+inline constexpr double kPatch = 0.51;
+inline constexpr double kStoreFragment = 0.0081;
+inline constexpr double kStageFragment = 0.0044;
+inline constexpr double kCluster = 0.21;
+inline constexpr double kMeeting = 0.0052;
+inline constexpr double kSendFragment = 0.02;
+inline constexpr double kAddFragment = 0.025;
+inline constexpr double kPart = 0.058;
 }  // namespace gemm_cost
 
 // The terms of softmax_cost.cpp, fitted likewise to bench/sweep_scores.

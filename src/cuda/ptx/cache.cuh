@@ -24,6 +24,22 @@ __device__ inline void bulk_copy(uint32_t to, const void* from, uint32_t num_byt
       : "memory");
 }
 
+__device__ inline void store_box(const void* map, int2 corner, uint32_t from, uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group.L2::cache_hint [%0, {%1, %2}], [%3], "
+      "%4;" ::"l"(map),
+      "r"(corner.x), "r"(corner.y), "r"(from), "l"(policy)
+      : "memory");
+}
+
+__device__ inline void store_box(const void* map, int4 corner, uint32_t from, uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group.L2::cache_hint "
+      "[%0, {%1, %2, %3, %4}], [%5], %6;" ::"l"(map),
+      "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(corner.w), "r"(from), "l"(policy)
+      : "memory");
+}
+
 __device__ inline void bulk_prefetch_l2(const void* from, uint32_t num_bytes, uint64_t policy) {
   asm volatile("cp.async.bulk.prefetch.L2.global.L2::cache_hint [%0], %1, %2;" ::"l"(from),
                "r"(num_bytes), "l"(policy));

@@ -61,6 +61,7 @@ Status query(int index, Gpu& gpu) {
               .block_shared_bytes = static_cast<int>(properties.sharedMemPerBlockOptin),
               .sm_shared_bytes = static_cast<int>(properties.sharedMemPerMultiprocessor),
               .reserved_shared_bytes = static_cast<int>(properties.reservedSharedMemPerBlock),
+              .l2_bytes = properties.l2CacheSize,
               .bytes_per_us = 2e-3 * memory_khz * properties.memoryBusWidth / 8};
   DeviceScope scope;
   ONCHIP_TRY(scope.enter(index));

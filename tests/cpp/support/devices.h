@@ -10,6 +10,7 @@ inline constexpr DeviceInfo kH100{
     .block_shared_bytes = 227 << 10,
     .sm_shared_bytes = 228 << 10,
     .reserved_shared_bytes = 1 << 10,
+    .l2_bytes = 50 << 20,
     .bytes_per_us = 3.35e6,
     .max_clusters = {0, 132, 66, 39, 30, 22, 17, 15, 15, 9, 7, 7, 7, 7, 7, 7, 7}};
 
