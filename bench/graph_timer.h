@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <thread>
 
 #include "support/gpu.h"
 
@@ -39,6 +40,8 @@ inline double time_us(int64_t num_rounds,
   for (size_t i = 0; i < ms.size(); ++i)
     require(cudaEventElapsedTime(&ms[i], marks[i], marks[i + 1]));
   std::ranges::sort(ms);
+  // Or the power limit would slow the next plan down.
+  std::this_thread::sleep_for(std::chrono::duration<float, std::milli>(4 * ms[1]));
   return 1e3 * ms[1] / static_cast<double>(num_rounds);
 }
 

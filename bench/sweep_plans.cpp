@@ -24,7 +24,7 @@ std::string fields_of(const cuda::LinearPlan& plan) {
 std::string fields_of(const cuda::GemmPlan& plan) {
   return concat("gemm,", plan.tile.product_tokens, ',', plan.tile.num_products, ',',
                 plan.tile.row_tiles, ',', plan.num_columns, ',', plan.cluster_size, ',',
-                plan.stages_y, ',', plan.mates);
+                plan.stages_y);
 }
 
 struct Timing {

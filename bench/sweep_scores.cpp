@@ -4,7 +4,6 @@
 //   softmax ELEMENT_BYTES ROWS COLS TRANSPOSED CAUSAL MASKED
 //   probs PASS HEADS KEY_HEADS QUERIES KEYS DIM CAUSAL MASKED
 #include <iostream>
-#include <thread>
 
 #include "cuda/probs/probs.h"
 #include "cuda/softmax/softmax.h"
@@ -86,9 +85,6 @@ double sweep(const std::string& line, const Shape& shape, Pool& pool, NextProble
       problem.stream = stream;
       require(cuda::launch_plan(problem, plan, device));
     }));
-    // Or the power limit would slow the later plans down.
-    const double busy_us = 4 * static_cast<double>(num_rounds) * times.back();
-    std::this_thread::sleep_for(std::chrono::duration<double, std::micro>(busy_us));
     std::cout << line;
     for (const int field : fields_of(plan)) std::cout << ',' << field;
     std::cout << ',' << estimate(plan) << ',' << times.back() << '\n';

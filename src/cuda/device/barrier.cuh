@@ -27,12 +27,6 @@ struct Barrier {
     arrive();
   }
 
-  // At this barrier's place in another block of the cluster.
-  __device__ void arrive_in_block(int rank) const {
-    isa::mbarrier_arrive(isa::sem_relaxed, isa::scope_cluster, isa::space_cluster,
-                         Barrier{ptx::in_block(address, rank)}.word());
-  }
-
   __device__ void arrive_expecting(uint32_t num_bytes) const {
     isa::mbarrier_arrive_expect_tx(isa::sem_release, isa::scope_cta, isa::space_shared, word(),
                                    num_bytes);

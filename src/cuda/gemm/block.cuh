@@ -7,16 +7,12 @@
 
 namespace onchip::cuda {
 
-__device__ inline int own_mate(const GemmParams& p) {
-  return isa::get_sreg_cluster_ctarank() & (p.plan.mates - 1);
-}
-
 struct GemmBlock {
   const GemmParams& p;
   uint32_t shared;
   int warp;
   int lane;
-  int rank;  // among the blocks that split k
+  int rank;  // in the cluster
   Range units;
 
   __device__ explicit GemmBlock(const GemmParams& params)
@@ -26,7 +22,7 @@ struct GemmBlock {
         shared(__shfl_sync(~0U, ptx::shared_base(), 0)),
         warp(__shfl_sync(~0U, threadIdx.x / kWarpSize, 0)),
         lane(threadIdx.x % kWarpSize),
-        rank(splits_k() ? isa::get_sreg_cluster_ctarank() : 0),
+        rank(isa::get_sreg_cluster_ctarank()),
         units(p.plan.units_of(rank)) {}
 
   __device__ int group() const { return warp / unsigned{kGroupWarps}; }
@@ -40,8 +36,7 @@ struct GemmBlock {
 
   __device__ Barrier stage_full(int stage) const { return {shared + 8 * stage}; }
   __device__ Barrier stage_free(int stage) const { return {shared + 8 * (kMaxStages + stage)}; }
-  __device__ Barrier mate_ready(int stage) const { return {shared + 8 * (2 * kMaxStages + stage)}; }
-  __device__ Barrier inbox_full() const { return {shared + 8 * 3 * kMaxStages}; }
+  __device__ Barrier inbox_full() const { return {shared + 8 * 2 * kMaxStages}; }
   __device__ uint32_t ring() const { return shared + kHeaderBytes; }
   __device__ uint32_t stage_at(int stage) const { return ring() + stage * p.plan.stage_bytes; }
   __device__ uint32_t past_ring() const { return stage_at(p.plan.num_stages); }
@@ -52,14 +47,11 @@ struct GemmBlock {
     if (warp < kMaxStages && ptx::elect_one()) {
       stage_full(warp).init(2);  // x and the weights
       stage_free(warp).init(num_consumer_threads());
-      if (p.plan.mates > 1) mate_ready(warp).init(1);
       if (warp == 0) inbox_full().init(num_consumer_threads());
     }
     publish_barriers();
     __syncthreads();
-    if (p.plan.cluster_blocks() == 1 || p.plan.inbox_reuses) return;
-    isa::barrier_cluster_arrive(isa::sem_relaxed);
-    if (p.plan.mates > 1) isa::barrier_cluster_wait();
+    if (splits_k() && !p.plan.inbox_reuses) isa::barrier_cluster_arrive(isa::sem_relaxed);
   }
 
   // For every warp of the cluster. An inbox opens at the start or, if it lies over the ring, here.
@@ -75,7 +67,7 @@ __device__ void for_each_patch(const GemmParams& p, Visit visit) {
   const uint32_t step = isa::get_sreg_nclusterid_x();
 #pragma unroll 1
   for (uint32_t index = isa::get_sreg_clusterid_x(); index < p.num_patches; index += step) {
-    visit(p.plan.patch_at(p.num_rows, index, own_mate(p)));
+    visit(p.plan.patch_at(p.num_rows, index));
   }
 }
 

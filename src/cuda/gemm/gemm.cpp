@@ -9,14 +9,15 @@ namespace onchip::cuda {
 
 Status launch_plan(const LinearProblem& problem, const GemmPlan& plan, const DeviceInfo& device) {
   Matrix x = problem.x;
-  if (plan.ordered_row_bytes != 0) ONCHIP_TRY(reorder_x(problem, plan, device, x));
+  if (plan.ordered_row_bytes != 0)
+    ONCHIP_TRY(reorder_x(problem, plan.ordered_row_bytes, device, x));
   const PackedWeight& w = problem.w;
   const auto num_rows = static_cast<int>(ceil_div(x.rows, plan.tokens));
   GemmParams params{.plan = plan,
                     .m = static_cast<int>(x.rows),
                     .n = static_cast<int>(w.spec.n),
                     .num_rows = num_rows,
-                    .num_patches = num_rows * (plan.num_columns / plan.mates),
+                    .num_patches = num_rows * plan.num_columns,
                     .w = on_device(w),
                     .has_zeros = w.spec.shift == Shift::kZeroPoints,
                     .bias = on_device<const char>(problem.bias.value_or(Matrix{})),
@@ -28,13 +29,12 @@ Status launch_plan(const LinearProblem& problem, const GemmPlan& plan, const Dev
   if (params.plan.stages_y) ONCHIP_TRY(encode_rows(problem.y, plan.tokens, params.staged_y));
 
   const auto find = x.dtype == DType::kFloat16 ? float16_gemm_kernel : bfloat16_gemm_kernel;
-  const int num_clusters = plan.cluster_size > 1
-                               ? params.num_patches
-                               : std::min(params.num_patches, device.max_clusters[plan.mates]);
+  const int num_blocks = plan.cluster_size == 1 ? std::min(params.num_patches, device.num_sms)
+                                                : params.num_patches * plan.cluster_size;
   const Launch config{.kernel = find(plan.tile, w.packing.run_length),
-                      .grid = dim3(num_clusters * plan.cluster_blocks()),
+                      .grid = dim3(num_blocks),
                       .num_threads = (plan.groups + 1) * kGroupThreads,
-                      .cluster_size = plan.cluster_blocks(),
+                      .cluster_size = plan.cluster_size,
                       .shared_bytes = plan.shared_bytes,
                       .overlap = problem.options.overlap,
                       .stream = static_cast<cudaStream_t>(problem.stream)};

@@ -6,7 +6,7 @@
 
 namespace onchip::cuda {
 
-// Calls copy(patch, unit, its place in the ring) as each stage falls free.
+// Calls copy(patch, unit, stage's address, its barrier) as each stage falls free.
 template <class Copy>
 __device__ void feed_ring(const GemmBlock& block, Copy copy) {
   Cursor next{.parity = 1};  // a new barrier counts as having passed that phase
@@ -14,7 +14,8 @@ __device__ void feed_ring(const GemmBlock& block, Copy copy) {
 #pragma unroll 1
     for (int unit = 0; unit < block.units.size; ++unit, next.advance(block.p.plan.num_stages)) {
       block.stage_free(next.stage).wait(next.parity);
-      copy(patch, block.units.begin + unit, next);
+      copy(patch, block.units.begin + unit, block.stage_at(next.stage),
+           block.stage_full(next.stage));
     }
   });
 }
@@ -26,7 +27,7 @@ __device__ void load_weights(const GemmBlock& block) {
   const uint64_t policy = ptx::l2_policy(/*read_once=*/p.num_rows == 1);
   if (!p.w.settled) ptx::wait_for_preceding_kernel();
   int num_issued = 0;
-  feed_ring(block, [&](Patch patch, int unit, Cursor place) {
+  feed_ring(block, [&](Patch patch, int unit, uint32_t stage, Barrier full) {
     // Asking for the whole ring at once would delay its first stage.
     if (num_issued < p.plan.num_stages && ++num_issued > p.plan.fill_depth) {
       block.stage_full(num_issued - 1 - p.plan.fill_depth).wait(0);
@@ -34,10 +35,9 @@ __device__ void load_weights(const GemmBlock& block) {
     const int num_bytes =
         min(patch.num_strips * kGroupWarps, p.plan.num_tiles - patch.first_tile) * p.w.record_bytes;
     const int64_t record = int64_t{unit} * p.plan.num_tiles + patch.first_tile;
-    const Barrier full = block.stage_full(place.stage);
     full.arrive_expecting(num_bytes);
-    ptx::bulk_copy(block.stage_at(place.stage) + kTile.x_bytes(),
-                   p.w.records + record * p.w.record_bytes, num_bytes, full.address, policy);
+    ptx::bulk_copy(stage + kTile.x_bytes(), p.w.records + record * p.w.record_bytes, num_bytes,
+                   full.address, policy);
   });
 }
 
@@ -47,26 +47,14 @@ __device__ void load_x(const GemmBlock& block) {
   ptx::prefetch_tensor_map(&block.p.x);
   ptx::wait_for_preceding_kernel();
   ptx::release_next_kernel();
-  feed_ring(block, [&](Patch patch, int unit, Cursor place) {
-    const Barrier full = block.stage_full(place.stage);
+  feed_ring(block, [&](Patch patch, int unit, uint32_t stage, Barrier full) {
     full.arrive_expecting(kTile.x_bytes());
-    const auto copy = [&](int chunk, auto... receivers) {
-      isa::cp_async_bulk_tensor(isa::space_cluster, isa::space_global,
-                                ptx::shared_pointer<char>(block.stage_at(place.stage) +
-                                                          chunk * kTile.tokens() * kChunkBytes),
-                                &block.p.x,
-                                {unit * kUnitSlots + chunk * kChunkInputs, patch.first_token},
-                                full.word(), receivers...);
-    };
-    if (block.p.plan.mates == 1) {
-      for (int chunk = 0; chunk < kUnitChunks; ++chunk) copy(chunk);
-      return;
+    for (int chunk = 0; chunk < kUnitChunks; ++chunk) {
+      isa::cp_async_bulk_tensor(
+          isa::space_cluster, isa::space_global,
+          ptx::shared_pointer<char>(stage + chunk * kTile.tokens() * kChunkBytes), &block.p.x,
+          {unit * kUnitSlots + chunk * kChunkInputs, patch.first_token}, full.word());
     }
-    // Once the stage is free in both mates, each fetches one chunk for both.
-    const int mate = own_mate(block.p);
-    block.mate_ready(place.stage).arrive_in_block(mate ^ 1);
-    block.mate_ready(place.stage).wait(place.parity ^ 1);
-    copy(mate, uint16_t{0b11});
   });
 }
 

@@ -16,8 +16,8 @@ struct GemmParams {
   GemmPlan plan;
   int m = 0;
   int n = 0;
-  int num_rows = 0;     // of patches
-  int num_patches = 0;  // where mates' count as one
+  int num_rows = 0;  // of patches
+  int num_patches = 0;
 
   DeviceWeight w;
   bool has_zeros = false;

@@ -87,7 +87,7 @@ class PatchWriter {
   using Store = FragmentStore<Element>;
   static constexpr int kTokenTiles = kTile.tokens() / kTileTokens;
 
-  static constexpr int kBatch = 4;  // fragments that a warp adds side by side
+  static constexpr int kBatch = kAddedFragments;
 
   __device__ int num_warps() const { return p_.plan.groups * kGroupWarps; }
 

@@ -63,8 +63,10 @@ double estimate_us(const LinearPlan& plan, const LinearShape& shape, const Devic
       overlapped(multiply_us(plan, shape, resident), load_us(plan, shape, resident)) +
       reduce_us(plan);
   const double memory_us = read_us(shape, device);
+  // Large clusters fill the SMs unevenly.
+  const double crowding = 1 + (num_waves > 1 ? cost::kCrowdedRank * (plan.cluster_size - 1) : 0);
   const double us =
-      overlapped(memory_us, num_rounds * block_us + (num_rounds - 1) * cost::kNextRound);
+      crowding * overlapped(memory_us, num_rounds * block_us + (num_rounds - 1) * cost::kNextRound);
   if (plan.release != Release::kAtEnd) return us;
   // Nothing hides the next launch, nor the filling of its ring.
   return us + cost::kBareLaunch + cost::kBareFill * std::min(memory_us, cost::kRingUs);

@@ -53,29 +53,25 @@ GemmPlan complete(const GemmChoice& choice, const LinearShape& shape, const Devi
   return plan;
 }
 
-// For each width, the fewest columns; and as many as take no more rounds of the device. Mates are
-// only for problems of several rounds.
-std::set<int> column_counts(const GemmChoice& choice, const LinearShape& shape, int num_clusters) {
-  const int64_t num_rows = ceil_div(shape.m, choice.tile.tokens());
-  const int most = count_strips(shape) / choice.mates;
+// For each width, the fewest columns; and as many as take no more rounds of the device.
+std::set<int> column_counts(const GemmTile& tile, const LinearShape& shape, int num_clusters) {
+  const int64_t num_rows = ceil_div(shape.m, tile.tokens());
   std::set<int> counts;
-  for (int strips = 1; strips <= choice.tile.max_groups * choice.tile.row_tiles; ++strips) {
-    const int fewest = ceil_div(count_strips(shape), strips * choice.mates);
-    const bool has_rounds = fewest * num_rows > num_clusters;
-    if (fewest > most || (choice.mates > 1 && !has_rounds)) continue;
-    counts.insert(fewest * choice.mates);
-    if (!has_rounds) continue;
+  for (int strips = 1; strips <= tile.max_groups * tile.row_tiles; ++strips) {
+    const int fewest = ceil_div(count_strips(shape), strips);
+    counts.insert(fewest);
+    if (fewest * num_rows <= num_clusters) continue;
     const int64_t filling = round_up(fewest * num_rows, num_clusters) / num_rows;
-    counts.insert(static_cast<int>(std::min<int64_t>(filling, most)) * choice.mates);
+    counts.insert(static_cast<int>(std::min<int64_t>(filling, count_strips(shape))));
   }
   return counts;
 }
 
 void add_plans(GemmChoice choice, const LinearShape& shape, const DeviceInfo& device,
                std::vector<GemmPlan>& plans) {
-  const int num_clusters = device.max_clusters[choice.cluster_size * choice.mates];
+  const int num_clusters = device.max_clusters[choice.cluster_size];
   if (num_clusters == 0) return;
-  for (const int count : column_counts(choice, shape, num_clusters)) {
+  for (const int count : column_counts(choice.tile, shape, num_clusters)) {
     choice.num_columns = count;
     for (const bool stages_y : {false, true}) {
       choice.stages_y = stages_y;
@@ -98,7 +94,6 @@ std::vector<GemmPlan> candidate_gemm_plans(const LinearShape& shape, int num_par
     if (!allowed) continue;
     for (const GemmTile& tile : kGemmTiles) {
       add_plans({.tile = tile, .cluster_size = size}, shape, device, plans);
-      if (size == 1) add_plans({.tile = tile, .mates = 2}, shape, device, plans);
     }
   }
   return plans;

@@ -9,6 +9,7 @@
 namespace onchip::cuda {
 
 inline constexpr int kFragmentBytes = 4 * kTileRows * kTileTokens;
+inline constexpr int kAddedFragments = 4;  // side by side in a warp, where a cluster splits k
 // A strip is the rows of w that a warpgroup multiplies at once: a tile for each warp.
 inline constexpr int kStripRows = kGroupWarps * kTileRows;
 
@@ -35,8 +36,6 @@ struct GemmChoice {
   int num_columns = 1;    // of patches; they deal out the strips
   int cluster_size = 1;   // its blocks split k
   bool stages_y = false;  // in shared memory, which it leaves while the next patch is multiplied
-  int mates =
-      1;  // blocks of a cluster that does not split k; they take adjacent columns and share x
 };
 
 // The piece of y that a cluster computes at a time.
@@ -81,25 +80,20 @@ struct GemmPlan : GemmChoice {
     return share_of(rank, rank_fragments, num_fragments(num_strips));
   }
 
-  [[nodiscard]] constexpr int cluster_blocks() const { return cluster_size * mates; }
-
   // Wide patches come first, so that dealing them out in turn evens out the work. Each kind is
   // numbered down the columns of a band, so that those in progress share both operands in L2.
-  // Mates' patches count as one.
-  [[nodiscard]] constexpr Patch patch_at(uint32_t num_rows, uint32_t index, int mate) const {
+  [[nodiscard]] constexpr Patch patch_at(uint32_t num_rows, uint32_t index) const {
     const uint32_t band = band_rows;
-    const uint32_t num_first = (num_wide + mates - 1) >> (mates - 1);
-    const bool is_first = index < num_rows * num_first;
-    if (!is_first) index -= num_rows * num_first;
-    const uint32_t columns = is_first ? num_first : (num_columns >> (mates - 1)) - num_first;
+    const bool wide = index < num_rows * num_wide;
+    if (!wide) index -= num_rows * num_wide;
+    const uint32_t columns = wide ? num_wide : num_columns - num_wide;
     const uint32_t first_row = num_rows > band ? index / (band * columns) * band : 0;
     const uint32_t height = std::min(band, num_rows - first_row);
     index -= first_row * columns;
-    const uint32_t across = height > 1 ? index / height : index;
-    const int column = static_cast<int>(across + (is_first ? 0 : num_first)) * mates + mate;
-    return {(column * (strips - 1) + std::min(column, int{num_wide})) * kGroupWarps,
-            column < num_wide ? strips : strips - 1,
-            static_cast<int>(first_row + index - across * height) * tokens};
+    const uint32_t column = height > 1 ? index / height : index;
+    const int width = wide ? strips : strips - 1;
+    return {((wide ? 0 : num_wide * strips) + static_cast<int>(column) * width) * kGroupWarps,
+            width, static_cast<int>(first_row + index - column * height) * tokens};
   }
 };
 

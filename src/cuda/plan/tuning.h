@@ -29,6 +29,7 @@ namespace cost {
 inline constexpr double kBlock = 1.0;
 inline constexpr double kWarp = 0.021;
 inline constexpr double kNextRound = 0.39;
+inline constexpr double kCrowdedRank = 0.012;
 inline constexpr double kBareLaunch = 1.2;
 inline constexpr double kRingUs = 4.0;
 inline constexpr double kBareFill = 0.35;
@@ -60,28 +61,28 @@ inline constexpr double kFourParts = 0.039;
 // The terms of gemm_cost.cpp, fitted likewise.
 namespace gemm_cost {
 inline constexpr double kReorderStart = 2.5;
-inline constexpr double kStart = 0.21;
-inline constexpr double kStartByte = 2.9e-05;
-inline constexpr double kRestart = 1.6;
-inline constexpr double kMemory = 0.95;
+inline constexpr double kRingUs = 3.0;
+inline constexpr double kStart = 0.48;
+inline constexpr double kStartByte = 2e-05;
+inline constexpr double kStartOfAll = 0.58;
+inline constexpr double kFill = 0.11;
+inline constexpr double kRestart = 2.5;
+inline constexpr double kMemory = 0.91;
 
-inline constexpr double kUnpack = 0.066;
-inline constexpr double kProduct = 0.02;
-inline constexpr double kToken = 0.00127;
-inline constexpr double kScaleToken = 0.00033;
-inline constexpr double kUnitLatency = 0.064;
-inline constexpr double kProductLatency = 0.078;
-inline constexpr double kPower = 0.054;
-inline constexpr double kCacheByte = 2.2e-08;
+inline constexpr double kUnpack = 0.055;
+inline constexpr double kProduct = 0.021;
+inline constexpr double kToken = 0.00109;
+inline constexpr double kScaleToken = 0.00049;
+inline constexpr double kProductLatency = 0.064;
+inline constexpr double kCacheByte = 3e-08;
 
-inline constexpr double kPatch = 0.51;
-inline constexpr double kStoreFragment = 0.0081;
-inline constexpr double kStageFragment = 0.0044;
-inline constexpr double kCluster = 0.21;
-inline constexpr double kMeeting = 0.0052;
+inline constexpr double kPatch = 0.52;
+inline constexpr double kStoreFragment = 0.0046;
+inline constexpr double kStageFragment = 0.0031;
+inline constexpr double kCluster = 0.39;
+inline constexpr double kMeeting = 0.47;
 inline constexpr double kSendFragment = 0.02;
-inline constexpr double kAddFragment = 0.025;
-inline constexpr double kPart = 0.058;
+inline constexpr double kPart = 0.059;
 }  // namespace gemm_cost
 
 // The terms of softmax_cost.cpp, fitted likewise to bench/sweep_scores.
@@ -116,6 +117,8 @@ inline constexpr double kTeam = 0.16;
 inline constexpr double kByte = 1.5e-05;
 inline constexpr double kKeySwap = 1.5;
 inline constexpr double kStraddleTurns = 1.0;
+inline constexpr double kRoundDrag = 0.035;
+inline constexpr double kDragRounds = 5;
 inline constexpr double kClose = 0.92;
 inline constexpr double kHiddenShare = 0.35;
 inline constexpr double kMemoryShare = 0.78;
@@ -127,7 +130,7 @@ struct Item {
 };
 
 // What an item takes of its SM, and how long it takes a team that has the SM to itself.
-inline constexpr Item kBusy{0.009, 0.44, 0, 0.97, 0, 0.048, 0.61, 0.079, 0, 0.023, 0};
+inline constexpr Item kBusy{0.009, 0.44, 0, 0.97, 0, 0.048, 0.61, 0.12, 0, 0.023, 0};
 inline constexpr Item kAlone{0.24, 0.38, 0.22, 2.1, 1.1e-05, 0.064, 0.99, 0.2, 1.1, 0, 1.5};
 }  // namespace probs_cost
 

@@ -12,7 +12,7 @@ auto tile_of(const cuda::GemmPlan& plan) {
 
 auto kind_of(const cuda::GemmPlan& plan) {
   return std::tuple(tile_of(plan), plan.strips > plan.groups, plan.num_wide != plan.num_columns,
-                    plan.cluster_size > 1, plan.inbox_reuses, plan.stages_y, plan.mates);
+                    plan.cluster_size > 1, plan.inbox_reuses, plan.stages_y);
 }
 
 template <class KindOf>
@@ -42,7 +42,7 @@ TEST_F(Gemm, EveryKindOfPlanMatchesTheReference) {
 
 TEST_F(Gemm, StagedResultsMatchTheReference) {
   const auto staging = [](const cuda::GemmPlan& plan) {
-    return std::tuple(tile_of(plan), plan.stages_y, plan.mates);
+    return std::tuple(tile_of(plan), plan.stages_y);
   };
   expect_plans_match({128, 1096}, 270, DType::kBFloat16, staging, 1);
   expect_plans_match({128, 70}, 37, DType::kFloat16, staging, 1);  // a y that cannot be staged

@@ -27,8 +27,7 @@ void expect_covers_once(const GemmPlan& plan, const LinearShape& shape) {
   const int num_strips = ceil_div(shape.num_tiles, kGroupWarps);
   std::vector<int> visits(static_cast<size_t>(num_rows) * num_strips);
   for (int index = 0; index < num_rows * plan.num_columns; ++index) {
-    const Patch patch = plan.patch_at(num_rows, index / plan.mates, index % plan.mates);
-    ASSERT_EQ(patch.first_token, plan.patch_at(num_rows, index / plan.mates, 0).first_token);
+    const Patch patch = plan.patch_at(num_rows, index);
     const int first_strip = patch.first_tile / kGroupWarps;
     ASSERT_EQ(patch.first_tile % kGroupWarps + patch.first_token % plan.tokens, 0);
     ASSERT_TRUE(0 < patch.num_strips && patch.num_strips <= plan.strips);
@@ -49,7 +48,7 @@ void expect_covers_once(const GemmPlan& plan, const LinearShape& shape) {
 
 void expect_within_limits(const GemmPlan& plan, const LinearShape& shape,
                           const DeviceInfo& device) {
-  EXPECT_GT(device.max_clusters[plan.cluster_blocks()], 0);
+  EXPECT_GT(device.max_clusters[plan.cluster_size], 0);
   EXPECT_TRUE(2 <= plan.num_stages && plan.num_stages <= kMaxStages);
   EXPECT_EQ(plan.stage_bytes % kSwizzleBytes, 0);
   EXPECT_GE(plan.stage_bytes, plan.tile.x_bytes() + plan.strips * kGroupWarps * shape.record_bytes);
