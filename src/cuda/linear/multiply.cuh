@@ -1,9 +1,8 @@
-// The consumers' loop: weights are the MMA's A operand, so 8 tokens cost one MMA.
+// The consumers' loop over their team's units.
 #pragma once
 
-#include "cuda/device/fragment.cuh"
+#include "cuda/device/record_multiplier.cuh"
 #include "cuda/linear/block.cuh"
-#include "cuda/ptx/mma.cuh"
 
 namespace onchip::cuda {
 
@@ -14,10 +13,9 @@ class Multiplier {
       : p_(p),
         block_(block),
         columns_(!Tile::kStreamsX && (Tile::kTokenTiles > 1 || p.plan.x_path == XPath::kColumns)),
-        scales_(kCodeBytes + block.lane / 4 * 2 * p.w.scales.element_bytes),
+        multiplier_(p.w, Tile::kHasZeros, block.lane),
         end_(block.units.size - consumer.team),
-        refilled_end_(block.units.size - p.plan.num_stages * p.plan.teams),
-        codes_(4 * code_word(0, block.lane)) {
+        refilled_end_(block.units.size - p.plan.num_stages * p.plan.teams) {
     const LinearPlan& plan = p.plan;
     for (int r = 0; r < Tile::kRowTiles; ++r) {
       // A warp with a tile to spare repeats the last one; the result is dropped.
@@ -41,18 +39,16 @@ class Multiplier {
       if constexpr (Tile::kStreamsX) block_.x_ready(next.stage).wait(next.parity);
       const int x_offset =
           Tile::kStreamsX ? next.stage * plan.x_stage_bytes : unit * plan.x_unit_bytes;
-#pragma unroll 1
-      for (int step = 0; step < kUnitSteps; step += Tile::kUnrolledSteps) {
-        multiply_steps(sums, step, stage_offset, x_offset);
-      }
+      multiplier_.add_unit(
+          sums, [&](int row_tile) { return records_[row_tile] + stage_offset; },
+          [&](int token_tile, int first_step, int step) {
+            return load_x(x_offset, token_tile, first_step, step);
+          });
       if (unit < refilled_end_) block_.stage_free(next.stage).arrive_after_loads();
     }
   }
 
  private:
-  using Element = typename Tile::Element;
-  static constexpr int kStepBytes = kCodeBytes / kUnitSteps;
-
   // Only the swizzle makes a unit need several. With 16 tokens it is the same for both chunks.
   static constexpr int kNumXRows = Tile::kStreamsX ? 4 / Tile::kTokenTiles : 1;
 
@@ -86,55 +82,12 @@ class Multiplier {
     }
   }
 
-  __device__ Dequantizer<Element> dequantizer_for(uint32_t record, int run) const {
-    if constexpr (!Tile::kHasZeros) return {};
-    return Dequantizer<Element>(*ptx::shared_pointer<uint8_t>(
-        record + p_.w.zeros_offset + run * kRunZeroBytes + block_.lane / 4));
-  }
-
-  __device__ void multiply_steps(typename Tile::Sums& sums, int first_step, int stage_offset,
-                                 int x_offset) const {
-    uint32_t words[Tile::kRowTiles][4];
-    uint4 x[Tile::kTokenTiles];
-    Dequantizer<Element> dequantizers[Tile::kRowTiles];
-    typename Tile::Sums run_sums;
-#pragma unroll
-    for (int step = 0; step < Tile::kUnrolledSteps; ++step) {
-      const int run = first_step / Tile::kRunSteps + step / Tile::kRunSteps;
-      if (step % 2 == 0) {
-        for (int t = 0; t < Tile::kTokenTiles; ++t) x[t] = load_x(x_offset, t, first_step, step);
-      }
-#pragma unroll
-      for (int r = 0; r < Tile::kRowTiles; ++r) {
-        const uint32_t record = records_[r] + stage_offset;
-        if (step % 4 == 0) {
-          reinterpret_cast<uint4&>(words[r]) = *ptx::shared_pointer<uint4>(
-              record + codes_ + 4 * code_word(step, 0) + first_step * kStepBytes);
-        }
-        if (step % Tile::kRunSteps == 0) {
-          dequantizers[r] = dequantizer_for(record, run);
-          for (float4& sum : run_sums[r]) sum = {};
-        }
-        const uint4 weights = dequantizers[r].fragment(words[r][step % 4]);
-        for (int t = 0; t < Tile::kTokenTiles; ++t) {
-          ptx::mma<Element>(run_sums[r][t], weights, step % 2 == 0 ? x[t].x : x[t].z,
-                            step % 2 == 0 ? x[t].y : x[t].w);
-        }
-        if ((step + 1) % Tile::kRunSteps == 0) {
-          add_scaled(sums[r], run_sums[r],
-                     load_scales(record + scales_ + run * p_.w.scales.run_bytes, p_.w.scales));
-        }
-      }
-    }
-  }
-
   const LinearParams& p_;
   const Block& block_;
   const bool columns_;
-  const uint32_t scales_;              // this quad's, in a record
+  const RecordMultiplier<Tile> multiplier_;
   const int end_;                      // of the team's units
   const int refilled_end_;             // of the units whose stage is filled again
-  const uint32_t codes_;               // this lane's, in a record
   uint32_t records_[Tile::kRowTiles];  // in stage 0
   uint32_t x_[kNumXRows];
 };
