@@ -4,6 +4,7 @@
 #include "cuda/layout/pack.h"
 #include "cuda/layout/runs.h"
 #include "cuda/linear/linear.h"
+#include "cuda/linear_portable/linear.h"
 #include "cuda/probs/probs.h"
 #include "cuda/runtime/device.h"
 #include "cuda/runtime/error.h"
@@ -90,14 +91,16 @@ class CudaBackend final : public Backend {
   }
 
   Status linear(const LinearProblem& problem) const override {
-    return on_gpu(problem.w.device,
-                  [&](const Gpu& gpu) { return cuda::linear(problem, gpu.info); });
+    return on_gpu(problem.w.device, [&](const Gpu& gpu) {
+      return (gpu.info.portable ? portable_linear : cuda::linear)(problem, gpu.info);
+    });
   }
 
   Status linear_scratch_bytes(const LinearProblem& problem, int64_t& num_bytes) const override {
     const Gpu* gpu = nullptr;
     ONCHIP_TRY(find_gpu(problem.w.device.index, gpu));
-    num_bytes = cuda::linear_scratch_bytes(problem, gpu->info);
+    num_bytes = gpu->info.portable ? portable_linear_scratch_bytes(problem, gpu->info)
+                                   : cuda::linear_scratch_bytes(problem, gpu->info);
     return Status::ok();
   }
 

@@ -63,10 +63,9 @@ __global__ void __launch_bounds__(kThreads, kBlocksPerSm)
 
 }  // namespace
 
-Status reorder_x(const LinearProblem& problem, const GemmPlan& plan, const DeviceInfo& device,
+Status reorder_x(const LinearProblem& problem, int row_bytes, const DeviceInfo& device,
                  Matrix& ordered) {
   const Matrix& x = problem.x;
-  const int row_bytes = plan.ordered_row_bytes;
   const int64_t most_tokens = std::min<int64_t>(x.rows / (kBlocksPerSm * device.num_sms),
                                                 device.shared_bytes_for(kBlocksPerSm) / row_bytes);
   const ReorderParams params{
