@@ -1,4 +1,5 @@
-// A team's units on their way to shared memory, one after the other.
+// A team's units on their way to shared memory, one after the other. There are no branches, which
+// would keep the compiler from mixing these instructions with the product's.
 #pragma once
 
 #include "cuda/linear_portable/warp.cuh"
@@ -26,10 +27,10 @@ class RecordCopier {
   }
 
   __device__ void copy_next(uint32_t stage) {
-    if (unit_ >= p_.plan.num_units) return;
+    const int bytes_left = unit_ < p_.plan.num_units ? bytes_left_ : 0;
 #pragma unroll
     for (int offset = 0; offset < Tile::kRowTiles * Tile::kMaxRecordBytes; offset += kCopyBytes) {
-      if (offset < bytes_left_) ptx::copy_async(stage + in_stage_ + offset, from_ + offset);
+      ptx::copy_async_if(offset < bytes_left, stage + in_stage_ + offset, from_ + offset);
     }
     unit_ += p_.plan.split.teams;
     from_ += p_.turn_record_bytes;
@@ -50,32 +51,36 @@ __device__ inline uint32_t x_in_stage(uint32_t token, uint32_t offset) {
 }
 
 // The team's warps take turns with pairs of tokens. Inputs past the last arrive as zeros.
+template <class Tile>
 class XCopier {
  public:
   __device__ XCopier(const Params& p, const Warp& warp)
       : p_(p), input_(warp.team * kUnitSlots + warp.lane % kTokenLanes * kVectorBytes / 2) {
     const int token = warp.member * kCopyTokens + warp.lane / kTokenLanes;
-    tokens_left_ = warp.tokens.size - token;
+    const int token_step = p.plan.team_warps * kCopyTokens;
+    num_copies_ =
+        Tile::scatters_x(p)
+            ? 0
+            : p.by_team_warps.divide((warp.tokens.size - token + token_step - 1) / kCopyTokens);
     row_ = p.x.data + (warp.tokens.begin + token) * p.x.row_stride;
-    stride_bytes_ = token_step() * p.x.row_stride * sizeof(uint16_t);
+    stride_ = token_step * p.x.row_stride;
     for (int i = 0; i < kBatch; ++i) {
-      in_stage_[i] = x_in_stage(token + i * token_step(), warp.lane % kTokenLanes * kVectorBytes);
+      in_stage_[i] = x_in_stage(token + i * token_step, warp.lane % kTokenLanes * kVectorBytes);
       ptx::compute_now(in_stage_[i]);
     }
-    ptx::compute_now(row_, stride_bytes_);
+    ptx::compute_now(num_copies_, row_, stride_);
   }
 
   __device__ void copy_next(uint32_t stage) {
-    if (input_ >= p_.plan.num_units * kUnitSlots) return;
+    const int num_copies = input_ < p_.plan.num_units * kUnitSlots ? num_copies_ : 0;
     const bool exists = input_ < p_.k;
-    const char* from = reinterpret_cast<const char*>(row_ + (exists ? input_ : 0));
-#pragma unroll 1
-    for (int left = tokens_left_; left > 0; left -= kBatch * token_step()) {
-      for (int i = 0; i < kBatch; ++i, from += stride_bytes_) {
-        if (i * token_step() >= left) continue;
-        ptx::copy_async(stage + in_stage_[i], from, exists ? kVectorBytes : 0);
-      }
-      stage += kBatch * token_step() * kUnitRowBytes;
+    const uint16_t* from = row_ + (exists ? input_ : 0);
+#pragma unroll
+    for (int i = 0; i < Tile::kMaxXCopies; ++i) {
+      const uint32_t batch = stage + i / kBatch * p_.plan.team_warps * kTileTokens * kUnitRowBytes;
+      ptx::copy_async_if(i < num_copies, batch + in_stage_[i % kBatch], from, exists);
+      from += stride_;
+      ptx::compute_now(from);
     }
     input_ += p_.plan.split.teams * kUnitSlots;
   }
@@ -85,13 +90,11 @@ class XCopier {
   static constexpr int kTokenLanes = kWarpSize / kCopyTokens;
   static constexpr int kBatch = kTileTokens / kCopyTokens;  // then the swizzle repeats
 
-  __device__ int token_step() const { return p_.plan.team_warps * kCopyTokens; }
-
   const Params& p_;
   int input_;
-  int tokens_left_;      // from this lane's first,
-  const uint16_t* row_;  // which is this
-  int64_t stride_bytes_;
+  int num_copies_;
+  const uint16_t* row_;  // this lane's first
+  int64_t stride_;
   uint32_t in_stage_[kBatch];
 };
 

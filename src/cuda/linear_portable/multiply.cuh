@@ -30,12 +30,14 @@ class Multiplier {
  public:
   __device__ Multiplier(const Params& p, const Warp& warp)
       : p_(p), warp_(warp), records_(p.w, p.has_zeros, warp.lane) {
+    int token = warp.lane % kTileTokens;
     // With one tile of tokens, only those that exist have a row.
-    const int token = min(warp.lane % kTileTokens, warp.tokens.size - 1);
+    if constexpr (Tile::kTokenTiles == 1) token = min(token, warp.tokens.size - 1);
     for (int i = 0; i < 2; ++i) {
       const int offset = i * kPairBytes + warp.lane / kTileTokens * kVectorBytes;
       x_rows_[i] =
           Tile::scatters_x(p) ? token * p.plan.window_pitch + offset : x_in_stage(token, offset);
+      ptx::compute_now(x_rows_[i]);
     }
   }
 
@@ -45,8 +47,9 @@ class Multiplier {
     for (; turn_ < end; ++turn_) {
       const int unit = turn_ * p_.plan.split.teams + warp_.team;
       const uint32_t in_window = Tile::scatters_x(p_) ? find_in_window() : 0;
-      const uint32_t stage = ring.next();
       if (unit >= p_.plan.num_units) continue;
+      const uint32_t stage = ring.wait();
+      ring.refill();
       const uint32_t x = Tile::scatters_x(p_) ? in_window : stage;
       const uint32_t first_record = stage + warp_.records_in_stage(p_);
       records_.add_unit(

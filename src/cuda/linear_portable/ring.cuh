@@ -15,7 +15,7 @@ class Ring {
         x_(p, warp),
         first_(ptx::shared_base() + p.plan.ring_offset + warp.team * p.plan.team_bytes),
         last_(first_ + (p.plan.num_stages - 1) * p.plan.stage_bytes),
-        stage_(last_) {}
+        free_(last_) {}
 
   // Starts all stages but the last. Returns once the preceding kernel has ended.
   __device__ void fill() {
@@ -28,46 +28,41 @@ class Ring {
     ptx::wait_for_preceding_kernel();
 #pragma unroll 1
     for (uint32_t stage = first_; stage != last_; stage += p_.plan.stage_bytes) {
-      start(stage, !p_.loads_early);
+      if (!p_.loads_early) records_.copy_next(stage);
+      x_.copy_next(stage);
+      ptx::commit_copies();
     }
   }
 
-  // Returns the stage of the team's next unit, and refills that of the one before.
-  __device__ uint32_t next() {
-    wait_for_oldest(p_.plan.num_stages);
+  // Returns the stage of the team's next unit.
+  __device__ uint32_t wait() const {
+    static_assert(kMaxPortableStages == 3);
+    if (p_.plan.num_stages == 2) ptx::wait_for_copies<0>();
+    ptx::wait_for_copies<1>();
     warp_.sync_team(p_);  // the unit has landed for all, and all have read the one before
-    start(stage_, true);
-    stage_ = stage_ == last_ ? first_ : stage_ + p_.plan.stage_bytes;
-    return stage_;
+    return after(free_);
+  }
+
+  // Once after each wait: gives the stage of the unit before to a later one.
+  __device__ void refill() {
+    records_.copy_next(free_);
+    x_.copy_next(free_);
+    ptx::commit_copies();
+    free_ = after(free_);
   }
 
  private:
-  __device__ void start(uint32_t stage, bool with_records) {
-    if (with_records) records_.copy_next(stage);
-    if (!Tile::scatters_x(p_)) x_.copy_next(stage);
-    ptx::commit_copies();
-  }
-
-  // The instruction takes its count as a constant, so this bisects.
-  template <int kLeast = kMinPortableStages, int kMost = kMaxStages>
-  __device__ static void wait_for_oldest(int num_stages) {
-    constexpr int kMiddle = (2 * kLeast + kMost) / 3;  // short rings are the most common
-    if constexpr (kLeast == kMost) {
-      ptx::wait_for_copies<kLeast - 2>();
-    } else if (num_stages <= kMiddle) {
-      wait_for_oldest<kLeast, kMiddle>(num_stages);
-    } else {
-      wait_for_oldest<kMiddle + 1, kMost>(num_stages);
-    }
+  __device__ uint32_t after(uint32_t stage) const {
+    return stage == last_ ? first_ : stage + p_.plan.stage_bytes;
   }
 
   const Params& p_;
   const Warp& warp_;
   RecordCopier<Tile> records_;
-  XCopier x_;
+  XCopier<Tile> x_;
   const uint32_t first_;
   const uint32_t last_;
-  uint32_t stage_;
+  uint32_t free_;
 };
 
 }  // namespace onchip::cuda::linear_portable

@@ -14,6 +14,7 @@ struct Tile {
   static constexpr int kTokenTiles = kTile.token_tiles;
   static constexpr int kRowTiles = kTile.row_tiles;
   static constexpr int kMaxThreads = kTile.max_warps() * kWarpSize;
+  static constexpr int kMaxXCopies = kTile.tokens() / 2 / kTile.min_team_warps();
   static constexpr int kRunSteps = kRunLength / kStepSlots;
   static constexpr bool kHasZeros = true;  // or may have
   static constexpr int kUnrolledSteps = kRunLength == kUnitSlots ? kUnitSteps : 4;

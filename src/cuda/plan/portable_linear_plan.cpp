@@ -2,15 +2,15 @@
 
 #include <bit>
 
+#include "cuda/plan/cost_model.h"
+#include "cuda/plan/portable_linear_tuning.h"
+
 namespace onchip::cuda {
-
-namespace tuning {
-inline constexpr int kPortableBytesInFlight = 48 << 10;
-inline constexpr int kPortableBandBlocks = 8;
-}  // namespace tuning
-
 namespace {
 
+namespace cost = tuning::portable_cost;
+
+constexpr int kSchedulers = 4;  // of an SM
 constexpr int kMaxTeams = 16;
 constexpr int kMaxParts = 64;
 
@@ -62,6 +62,57 @@ bool place_window(PortableLinearPlan& plan, int room) {
   return most_turns > 0;
 }
 
+// A block takes 16 barriers, and an SM with 100 KB of shared memory may have only 24.
+int most_sm_blocks(const DeviceInfo& device) { return device.sm_shared_bytes > 100 << 10 ? 2 : 1; }
+
+// Adds every way to complete a choice whose batch and split are made.
+void add_plans(const LinearShape& shape, const DeviceInfo& device, PortableLinearChoice choice,
+               std::vector<PortableLinearPlan>& plans) {
+  const int most_tiles = std::min(
+      choice.tile.max_warps() / choice.split.teams * choice.tile.row_tiles, shape.num_tiles);
+  for (choice.block_tiles = 1; choice.block_tiles <= most_tiles; ++choice.block_tiles) {
+    for (choice.sm_blocks = 1; choice.sm_blocks <= most_sm_blocks(device); ++choice.sm_blocks) {
+      for (const int num_stages : {kMinPortableStages, kMaxPortableStages}) {
+        choice.num_stages = num_stages;
+        if (const auto plan = complete_plan(choice, shape, device)) plans.push_back(*plan);
+      }
+    }
+  }
+}
+
+// One turn of `num_blocks` blocks that share an SM: its instructions or its loads set the time.
+double turn_us(const PortableLinearPlan& plan, const LinearShape& shape, int num_blocks) {
+  const double runs = 1.0 * kUnitSlots / shape.run_length;
+  const double tile_us = cost::kRowTile + runs * cost::kRun +
+                         plan.tile.token_tiles * (cost::kFragment + runs * cost::kFragmentRun);
+  const double warp_us = cost::kTurn + plan.tile.row_tiles * tile_us;
+  // While one team waits for its last warp, only other teams can work.
+  const double busy_us = warp_us * ceil_div(num_blocks * plan.num_warps(), kSchedulers) +
+                         cost::kSync / (num_blocks * plan.split.teams);
+  const int x_bytes = plan.x_source == XSource::kScattered ? 0 : plan.tokens * kUnitRowBytes;
+  const int bytes =
+      num_blocks * plan.split.teams * (plan.block_tiles * shape.record_bytes + x_bytes);
+  return overlapped(overlapped(busy_us, warp_us + cost::kTurnLatency),
+                    overlapped(cost::kByte * bytes, cost::kFetch / (plan.num_stages - 1)));
+}
+
+// What those blocks do outside their turns.
+double edges_us(const PortableLinearPlan& plan, int num_blocks) {
+  const int num_warps = plan.num_warps();
+  const double us = cost::kWarp * num_warps + cost::kFill * (plan.num_stages - 1) +
+                    cost::kStore * ceil_div(plan.block_tiles * plan.tile.token_tiles, num_warps);
+  if (plan.x_source != XSource::kScattered) return us;
+  // Each window reads the whole map and all of the tokens.
+  const double unit_us = cost::kScatterUnit * num_blocks + cost::kScatterLatency / num_warps;
+  return us + ceil_div(plan.num_turns, plan.window_turns) *
+                  (cost::kWindow + unit_us * plan.num_units * (1 + plan.tokens));
+}
+
+double reorder_us(const LinearShape& shape, const DeviceInfo& device) {
+  const double bytes = 2.0 * static_cast<double>(shape.m) * kUnitRowBytes;  // read and written
+  return cost::kReorder + shape.num_units * (cost::kReorderUnit + bytes / device.bytes_per_us);
+}
+
 }  // namespace
 
 std::optional<PortableLinearPlan> complete_plan(const PortableLinearChoice& choice,
@@ -69,6 +120,7 @@ std::optional<PortableLinearPlan> complete_plan(const PortableLinearChoice& choi
                                                 const DeviceInfo& device) {
   PortableLinearPlan plan{choice};
   plan.team_warps = ceil_div(plan.block_tiles, plan.tile.row_tiles);
+  if (plan.team_warps < plan.tile.min_team_warps()) return std::nullopt;
   if (plan.num_warps() * plan.sm_blocks > plan.tile.max_warps()) return std::nullopt;
   plan.num_tiles = shape.num_tiles;
   plan.num_units = shape.num_units;
@@ -91,12 +143,8 @@ std::optional<PortableLinearPlan> complete_plan(const PortableLinearChoice& choi
   const int room = plan.shared_bytes - (plan.split.rounds > 1 ? plan.inbox_bytes() : 0);
   plan.inbox_offset = plan.split.rounds > 1 ? room : 0;
 
-  const int ring_room = scatters ? std::max(room / 2, kMinPortableStages * plan.stage_bytes) : room;
-  plan.num_stages = std::min(plan.max_stages, std::min(ring_room, room) / plan.stage_bytes);
-  if (plan.num_stages < kMinPortableStages) return std::nullopt;
-  if (scatters && !place_window(plan, room - plan.num_stages * plan.stage_bytes)) {
-    return std::nullopt;
-  }
+  const int spare = room - plan.num_stages * plan.stage_bytes;
+  if (spare < 0 || (scatters && !place_window(plan, spare))) return std::nullopt;
   return plan;
 }
 
@@ -108,17 +156,7 @@ std::vector<PortableLinearPlan> candidate_portable_plans(const LinearShape& shap
   for (PortableLinearChoice choice : batches_for(shape, limits.has_scratch, device)) {
     for (const KSplit& split : splits) {
       choice.split = split;
-      const int most_tiles =
-          std::min(choice.tile.max_warps() / split.teams * choice.tile.row_tiles, shape.num_tiles);
-      for (choice.block_tiles = 1; choice.block_tiles <= most_tiles; ++choice.block_tiles) {
-        for (choice.sm_blocks = 1; choice.sm_blocks <= 2; ++choice.sm_blocks) {
-          const int turn_bytes = choice.block_tiles * split.teams * shape.record_bytes;
-          choice.max_stages = std::clamp(
-              1 + ceil_div(tuning::kPortableBytesInFlight / choice.sm_blocks, turn_bytes), 3,
-              kMaxStages);
-          if (const auto plan = complete_plan(choice, shape, device)) plans.push_back(*plan);
-        }
-      }
+      add_plans(shape, device, choice, plans);
     }
   }
   return plans;
@@ -126,22 +164,18 @@ std::vector<PortableLinearPlan> candidate_portable_plans(const LinearShape& shap
 
 double estimate_us(const PortableLinearPlan& plan, const LinearShape& shape,
                    const DeviceInfo& device) {
+  // The busiest SM runs full waves of blocks, and perhaps one block alone.
   const int64_t num_blocks = plan.num_columns * ceil_div(shape.m, plan.tokens);
   const int64_t sm_load = ceil_div(num_blocks, device.num_sms);
-  const auto together = static_cast<double>(std::min<int64_t>(sm_load, plan.sm_blocks));
-  const double r = plan.tile.row_tiles, t = plan.tile.token_tiles;
-  const double warp = (r * t * 60 + r * 80 + t * 16 + 40) / 1700.0;
-  const double compute =
-      std::max(warp * ceil_div<int>(plan.num_warps() * together, 4), warp * 1.3 + 0.1);
-  const double w_bytes = together * plan.split.teams * plan.block_tiles * shape.record_bytes;
-  const double intake = (w_bytes + together * plan.split.teams * plan.tokens * 256) / 60e3;
-  const double latency = 0.8 / (plan.num_stages - 1);
-  const double memory = w_bytes / plan.band_blocks *
-                        std::min<double>(num_blocks / together, device.num_sms) /
-                        (0.92 * device.bytes_per_us);
-  return sm_load / together *
-         (1.5 + plan.num_turns * (std::max({compute, intake, latency, memory}) +
-                                  0.1 * (compute + intake + latency)));
+  const int64_t num_waves = sm_load / plan.sm_blocks;
+  const auto in_all = [&](const auto& wave_us) {
+    return static_cast<double>(num_waves) * wave_us(plan.sm_blocks) +
+           (sm_load % plan.sm_blocks == 0 ? 0 : wave_us(1));
+  };
+  const double loop_us = plan.num_turns * in_all([&](int n) { return turn_us(plan, shape, n); });
+  const double memory_us = plan.num_bands(static_cast<int>(shape.m)) * read_us(shape, device);
+  return (plan.x_source == XSource::kScratch ? reorder_us(shape, device) : 0) + cost::kLaunch +
+         in_all([&](int n) { return edges_us(plan, n); }) + overlapped(loop_us, memory_us);
 }
 
 std::optional<PortableLinearPlan> plan_portable_linear(const LinearShape& shape,

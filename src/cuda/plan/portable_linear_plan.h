@@ -10,6 +10,7 @@
 namespace onchip::cuda {
 
 inline constexpr int kMinPortableStages = 2;
+inline constexpr int kMaxPortableStages = 3;  // more measured no faster
 inline constexpr int kPartBytes = kTileRows * kTileTokens * sizeof(float);  // of one fragment
 
 // What one warp multiplies.
@@ -25,6 +26,9 @@ struct PortableWarpTile {
   [[nodiscard]] constexpr int max_warps() const {
     return token_tiles > 4 ? 8 : token_tiles > 2 ? 12 : 16;
   }
+
+  // So that none copies x for more than 16 tokens.
+  [[nodiscard]] constexpr int min_team_warps() const { return ceil_div(token_tiles, 2); }
 
   // A large tile would spill with the many scales of short runs.
   [[nodiscard]] constexpr bool serves(int run_length) const { return tokens() <= run_length; }
@@ -55,7 +59,7 @@ struct PortableLinearChoice {
   int block_tiles = 0;
   KSplit split{};
   int sm_blocks = 1;  // that share an SM
-  int max_stages = 0;
+  int num_stages = kMinPortableStages;
 };
 
 struct PortableLinearPlan : PortableLinearChoice {
@@ -75,7 +79,6 @@ struct PortableLinearPlan : PortableLinearChoice {
   int window_turns = 0;
   int window_pitch = 0;  // between tokens
   int ring_offset = 0;
-  int num_stages = 0;
   int x_bytes = 0;
   int team_bytes = 0;
   int stage_bytes = 0;

@@ -53,7 +53,7 @@ TEST_F(PortableLinear, EveryVariantMatchesTheReference) {
     for (const int group_size : {16, 32, 64, 128}) {
       for (const Shift shift : {Shift::kSymmetric, Shift::kZeroPoints}) {
         ++count;
-        expect_plans_match({256, 50, group_size, shift, count % 4 == 0, scale_dtypes[count % 3]},
+        expect_plans_match({256, 100, group_size, shift, count % 4 == 0, scale_dtypes[count % 3]},
                            35 + count / 3, dtype, variant_of);
       }
     }
@@ -61,19 +61,21 @@ TEST_F(PortableLinear, EveryVariantMatchesTheReference) {
 }
 
 TEST_F(PortableLinear, EveryKindOfPlanMatchesTheReference) {
-  expect_plans_match({1160, 70, 128, Shift::kZeroPoints}, 33, DType::kFloat16, kind_of);
+  expect_plans_match({1160, 140, 128, Shift::kZeroPoints}, 33, DType::kFloat16, kind_of);
   expect_plans_match({1160, 70, 64}, 1, DType::kBFloat16, kind_of);
 }
 
-TEST_F(PortableLinear, RingsOfEveryLengthMatchTheReference) {
-  const auto stages = [](const Plan& plan) { return plan.num_stages; };
-  expect_plans_match({2500, 200}, 16, DType::kFloat16, stages);
+TEST_F(PortableLinear, RingsThatWrapMatchTheReference) {
+  const auto ring = [](const Plan& plan) {
+    return std::tuple(plan.tile.token_tiles, plan.num_stages, plan.team_warps > 1);
+  };
+  expect_plans_match({1600, 130}, 33, DType::kFloat16, ring, {.num_parts = 2, .teams = 2});
 }
 
 TEST_F(PortableLinear, RaggedEdgesMatchTheReference) {
   expect_plans_match({8, 1, 8}, 17, DType::kFloat16, variant_of);
-  expect_plans_match({328, 77, 48}, 34, DType::kBFloat16, variant_of);
-  expect_plans_match({200, 18, 200}, 97, DType::kFloat16, variant_of);
+  expect_plans_match({328, 109, 48}, 34, DType::kBFloat16, variant_of);
+  expect_plans_match({200, 98, 200}, 97, DType::kFloat16, variant_of);
   expect_plans_match({1001, 37, 0, Shift::kZeroPoints, true}, 7, DType::kBFloat16, variant_of);
   expect_plans_match({1002, 21}, 10, DType::kFloat16, variant_of);
   expect_plans_match({0, 21}, 3, DType::kFloat16, variant_of);
@@ -121,6 +123,36 @@ TEST_F(PortableLinear, InvariantRowsKeepTheirBits) {
       EXPECT_TRUE(std::equal(part.bytes.rbegin(), part.bytes.rend(), whole.bytes.rbegin())) << m;
     }
   }
+}
+
+TEST_F(PortableLinear, ViewsOfXGiveTheSameBits) {
+  constexpr int64_t kTokens = 19;
+  constexpr int64_t kInputs = 200;
+  const GpuWeight w(random_weight({kInputs, 40}));
+  HostMatrix packed = random_matrix(DType::kFloat16, kTokens, kInputs);
+  const HostMatrix expected = product(GpuMatrix(packed).view(), w, {.batch_invariant = true});
+  for (const auto& [row_stride, col_stride] : {std::pair(264, 1), {203, 1}, {400, 2}}) {
+    HostMatrix wide{DType::kFloat16, kTokens, row_stride};
+    std::ranges::fill(wide.bytes, std::byte{0xff});  // NaN between the inputs
+    Matrix view{wide.bytes.data(), wide.dtype, kTokens, kInputs, row_stride, col_stride};
+    for (int64_t i = 0; i < kTokens * kInputs; ++i) {
+      store_real(view.address(i / kInputs, i % kInputs), view.dtype, 0, packed[i]);
+    }
+    const GpuMatrix x(wide);
+    view.data = x.view().data;
+    EXPECT_TRUE(product(view, w, {.batch_invariant = true}).bytes == expected.bytes) << row_stride;
+  }
+}
+
+TEST_F(PortableLinear, WholeDeviceTakesMoreTokensThanOneLaunch) {
+  const GpuWeight w(random_weight({8, 1, 8}));
+  const GpuMatrix row(random_matrix(DType::kFloat16, 1, 8));
+  Matrix repeated = row.view();
+  repeated.rows = 5'000'000;
+  repeated.row_stride = 0;
+  const double expected = product(row.view(), w, {})[0];
+  const HostMatrix y = product(repeated, w, {});
+  for (int64_t token = 0; token < y.rows; ++token) ASSERT_EQ(y[token], expected) << token;
 }
 
 TEST_F(PortableLinear, RefusesASplitByName) {

@@ -69,10 +69,12 @@ void expect_x_has_room(const PortableLinearPlan& plan, const LinearShape& shape,
 void expect_within_limits(const PortableLinearPlan& plan, const LinearShape& shape,
                           const DeviceInfo& device) {
   constexpr int kNamedBarriers = 15;
+  EXPECT_TRUE(plan.sm_blocks == 1 || device.block_shared_bytes > 99 << 10);  // too few for two
+  EXPECT_GE(plan.team_warps, plan.tile.min_team_warps());
   EXPECT_TRUE(plan.tile.serves(shape.run_length));
   EXPECT_LE(plan.sm_blocks * plan.num_warps(), plan.tile.max_warps());
   EXPECT_TRUE(plan.team_warps == 1 || plan.split.teams <= kNamedBarriers);
-  EXPECT_TRUE(kMinPortableStages <= plan.num_stages && plan.num_stages <= kMaxStages);
+  EXPECT_TRUE(kMinPortableStages <= plan.num_stages && plan.num_stages <= kMaxPortableStages);
   EXPECT_GE(plan.team_bytes,
             plan.x_bytes + plan.team_warps * plan.tile.row_tiles * shape.record_bytes);
   EXPECT_EQ((plan.ring_offset | plan.team_bytes | plan.inbox_offset) % kChunkBytes, 0);
