@@ -47,8 +47,9 @@ class Multiplier {
     for (; turn_ < end; ++turn_) {
       const int unit = turn_ * p_.plan.split.teams + warp_.team;
       const uint32_t in_window = Tile::scatters_x(p_) ? find_in_window() : 0;
-      if (unit >= p_.plan.num_units) continue;
+      // Even without a unit: racecheck reports races if teams pass unequal numbers of barriers.
       const uint32_t stage = ring.wait();
+      if (unit >= p_.plan.num_units) continue;
       ring.refill();
       const uint32_t x = Tile::scatters_x(p_) ? in_window : stage;
       const uint32_t first_record = stage + warp_.records_in_stage(p_);

@@ -10,7 +10,7 @@ namespace onchip::cuda::linear_portable {
 
 __device__ inline uint32_t inbox(const Params& p, const Warp& warp, int fragment, int part) {
   return ptx::shared_base() + p.plan.inbox_offset +
-         (fragment * p.plan.split.num_parts() + part) * kPartBytes + warp.lane * sizeof(float4);
+         (fragment * p.plan.split.num_parts() + part) * kFragmentBytes + warp.lane * sizeof(float4);
 }
 
 // Leaves the sums zero.
@@ -42,7 +42,7 @@ __device__ void add_and_store(const Params& p, const Warp& warp) {
     const int64_t element = (warp.tokens.begin + token) * p.y.row_stride + row * p.y.col_stride;
     const FragmentStore<typename Tile::Element> store{p.y, p.y.data + element * p.y.element_bytes,
                                                       row + 1 < p.n, token + 1 < warp.tokens.size};
-    store(add_parts(inbox(p, warp, fragment, 0), p.plan.split.num_parts(), kPartBytes));
+    store(add_parts(inbox(p, warp, fragment, 0), p.plan.split.num_parts(), kFragmentBytes));
   }
 }
 

@@ -127,8 +127,10 @@ std::optional<PortableLinearPlan> complete_plan(const PortableLinearChoice& choi
   plan.num_turns = ceil_div(shape.num_units, plan.split.teams);
   plan.round_turns = ceil_div(plan.num_turns, plan.split.rounds);
   plan.num_columns = ceil_div(shape.num_tiles, plan.block_tiles);
-  plan.band_blocks = static_cast<int>(
-      std::min<int64_t>(ceil_div(shape.m, plan.tokens), tuning::kPortableBandBlocks));
+  // Equal bands, since blocks without tokens upset the placement of the others.
+  const int64_t num_rows = ceil_div(shape.m, plan.tokens);
+  plan.band_blocks =
+      static_cast<int>(ceil_div(num_rows, ceil_div(num_rows, tuning::kPortableBandBlocks)));
 
   const bool scatters = plan.x_source == XSource::kScattered;
   const int x_rows = plan.tile.token_tiles > 1 ? plan.tile.tokens() : plan.tokens;

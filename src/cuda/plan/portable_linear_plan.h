@@ -5,13 +5,13 @@
 #include <optional>
 #include <vector>
 
+#include "cuda/plan/gemm_plan.h"
 #include "cuda/plan/linear_plan.h"
 
 namespace onchip::cuda {
 
 inline constexpr int kMinPortableStages = 2;
 inline constexpr int kMaxPortableStages = 3;  // more measured no faster
-inline constexpr int kPartBytes = kTileRows * kTileTokens * sizeof(float);  // of one fragment
 
 // What one warp multiplies.
 struct PortableWarpTile {
@@ -88,7 +88,7 @@ struct PortableLinearPlan : PortableLinearChoice {
   [[nodiscard]] constexpr int num_warps() const { return team_warps * split.teams; }
   [[nodiscard]] constexpr int num_bands(int m) const { return ceil_div(m, band_blocks * tokens); }
   [[nodiscard]] constexpr int inbox_bytes() const {
-    return team_warps * tile.row_tiles * tile.token_tiles * split.num_parts() * kPartBytes;
+    return team_warps * tile.row_tiles * tile.token_tiles * split.num_parts() * kFragmentBytes;
   }
 
   [[nodiscard]] constexpr Range tiles_of(int column) const {
