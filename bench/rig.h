@@ -5,6 +5,7 @@
 
 #include "cuda/gemm/gemm.h"
 #include "cuda/linear/linear.h"
+#include "cuda/linear_portable/linear.h"
 #include "graph_timer.h"
 
 namespace onchip::bench {

@@ -12,8 +12,7 @@
 namespace onchip::bench {
 namespace {
 
-// Of each kernel, only the best by the model are timed.
-constexpr size_t kMostPlans = 48;
+// A plan is timed unless the model expects it to take this much longer than its choice.
 constexpr double kMaxEstimateRatio = 1.5;
 
 std::string fields_of(const cuda::LinearPlan& plan) {
@@ -25,6 +24,12 @@ std::string fields_of(const cuda::GemmPlan& plan) {
   return concat("gemm,", plan.tile.product_tokens, ',', plan.tile.num_products, ',',
                 plan.tile.row_tiles, ',', plan.num_columns, ',', plan.cluster_size, ',',
                 plan.stages_y);
+}
+
+std::string fields_of(const cuda::PortableLinearPlan& plan) {
+  return concat("portable,", static_cast<int>(plan.x_source), ',', plan.tokens, ',',
+                plan.tile.row_tiles, ',', plan.block_tiles, ',', plan.split.teams, ',',
+                plan.sm_blocks, ',', plan.num_stages);
 }
 
 struct Timing {
@@ -40,7 +45,6 @@ double sweep(const Layer& layer, const testing::WeightCase& weight, int64_t m) {
   std::vector<Timing> timings;
   const auto time_best = [&](auto plans) {
     std::ranges::stable_sort(plans, {}, estimate);
-    plans.resize(std::min(plans.size(), m > 512 ? kMostPlans / 3 : kMostPlans));
     for (const auto& plan : plans) {
       if (!timings.empty() && estimate(plan) > kMaxEstimateRatio * timings[0].estimate_us) break;
       timings.push_back({estimate(plan), layer.time_us(m, plan)});
@@ -48,8 +52,12 @@ double sweep(const Layer& layer, const testing::WeightCase& weight, int64_t m) {
                 << fields_of(plan) << ',' << estimate(plan) << ',' << timings.back().us << '\n';
     }
   };
-  if (m > cuda::kTileTokens) time_best(cuda::candidate_gemm_plans(shape, 0, device));
-  time_best(cuda::candidate_plans(shape, {}, device));
+  if (device.portable) {
+    time_best(cuda::candidate_portable_plans(shape, {}, device));
+  } else {
+    if (m > cuda::kTileTokens) time_best(cuda::candidate_gemm_plans(shape, 0, device));
+    time_best(cuda::candidate_plans(shape, {}, device));
+  }
 
   const double chosen_us = std::ranges::min(timings, {}, &Timing::estimate_us).us;
   const double best_us = std::ranges::min(timings, {}, &Timing::us).us;

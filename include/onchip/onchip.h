@@ -237,8 +237,7 @@ ONCHIP_API onchip_status onchip_linear(const onchip_tensor* x, const onchip_weig
                                        const onchip_linear_options* options, onchip_stream stream);
 
 /* The scratch memory on x's device with which that call is fastest. It is 0 except on a GPU, for
- * more than 16 tokens with an act-order weight or unaligned x. Calls that may overlap need one
- * each. */
+ * an act-order weight or unaligned x. Calls that may overlap need one each. */
 ONCHIP_API onchip_status onchip_linear_scratch(const onchip_tensor* x, const onchip_weight* w,
                                                const onchip_tensor* out,
                                                const onchip_linear_options* options,

@@ -1,12 +1,15 @@
 """Wrong input names the argument, its value and what would work, and writes nothing."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import torch
 
 import onchip
-from layers import Layer, host
-from onchip import Weight, _devices
+from layers import Layer, assert_close, host
+from onchip import Weight, _core, _devices
 
 LINEAR = {
     "short x": (lambda b: {"x": b.random(2, 100)}, ValueError, r"\[2, 100\] but w has K = 128"),
@@ -72,11 +75,29 @@ def test_the_gpus_own_limits(gpu):
         onchip.linear(x.float(), w)
     with pytest.raises(ValueError, match="split_k is 17"):
         onchip.linear(x, w, split_k=17)
-    long_rows = Layer.random(2**17, 8, act_order=True).weight(gpu.device)
-    with pytest.raises(RuntimeError, match=r"too long for an act-order weight.*raise split_k"):
-        onchip.linear(gpu.random(2**17), long_rows, split_k=1)
     with pytest.raises(RuntimeError, match="no cuda:63"):
         w.to("cuda:63")
+
+
+def test_act_order_rows_too_long_for_shared_memory(gpu):
+    layer = Layer.random(2**17, 8, act_order=True)
+    x, w = gpu.random(2**17), layer.weight(gpu.device)
+    if "portable" in _core.device_name(0):
+        assert_close(onchip.linear(x, w, split_k=1), host(x) @ layer.dense().T)
+        return
+    with pytest.raises(RuntimeError, match=r"too long for an act-order weight.*raise split_k"):
+        onchip.linear(x, w, split_k=1)
+
+
+@pytest.mark.parametrize(
+    ("value", "output"),
+    [("Portable", "portable kernels"), ("sm_80", "ONCHIP_CUDA_TARGET is 'sm_80'; unset it")],
+)
+def test_the_gpus_target_follows_its_variable(gpu, child_environment, value, output):
+    command = [sys.executable, "-c", "import onchip; print(onchip._core.device_name(0))"]
+    environment = child_environment | {"ONCHIP_CUDA_TARGET": value}
+    run = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert output in run.stdout + run.stderr
 
 
 GPTQ = {

@@ -2,6 +2,7 @@
 #include "cuda/gemm/reorder.h"
 
 #include "cuda/device/piece.cuh"
+#include "cuda/plan/linear_plan.h"
 #include "cuda/ptx/control.cuh"
 #include "cuda/ptx/shared.cuh"
 #include "cuda/runtime/launch.h"

@@ -2,17 +2,12 @@
 #pragma once
 
 #include "core/backend.h"
-#include "cuda/plan/gemm_plan.h"
+#include "cuda/plan/device_info.h"
 
 namespace onchip::cuda {
 
 // Writes x to the problem's scratch memory in the order of the weight's slots, and describes that.
 Status reorder_x(const LinearProblem& problem, int row_bytes, const DeviceInfo& device,
                  Matrix& ordered);
-
-inline Status reorder_x(const LinearProblem& problem, const GemmPlan& plan,
-                        const DeviceInfo& device, Matrix& ordered) {
-  return reorder_x(problem, plan.ordered_row_bytes, device, ordered);
-}
 
 }  // namespace onchip::cuda

@@ -11,18 +11,10 @@
 #include "cuda/plan/route.h"
 #include "cuda/runtime/launch.h"
 #include "cuda/runtime/tensor_map.h"
+#include "cuda/runtime/token_parts.h"
 
 namespace onchip::cuda {
 namespace {
-
-// Of one launch: a grid is at most 65535 blocks high, and kernels count tokens in an int.
-constexpr int64_t kMaxTokenBlocks = 65535;
-
-Matrix some_rows(Matrix matrix, int64_t first, int64_t most) {
-  matrix.data = matrix.address(first, 0);
-  matrix.rows = std::min(most, matrix.rows - first);
-  return matrix;
-}
 
 LinearParams params_of(const LinearProblem& problem, const LinearPlan& plan) {
   const PackedWeight& w = problem.w;
@@ -93,19 +85,7 @@ Status no_plan(const LinearProblem& problem, const DeviceInfo& device) {
 }
 
 int64_t scratch_bytes_of(const GemmPlan& plan, const LinearProblem& problem) {
-  return std::min(problem.x.rows, kMaxTokenBlocks * plan.tokens) * plan.ordered_row_bytes;
-}
-
-template <class Plan>
-Status launch_in_parts(const LinearProblem& problem, const Plan& plan, const DeviceInfo& device) {
-  const int64_t most_tokens = kMaxTokenBlocks * plan.tokens;
-  for (int64_t first = 0; first < problem.x.rows; first += most_tokens) {
-    LinearProblem part = problem;
-    part.x = some_rows(problem.x, first, most_tokens);
-    part.y = some_rows(problem.y, first, most_tokens);
-    ONCHIP_TRY(launch_plan(part, plan, device));
-  }
-  return Status::ok();
+  return std::min(problem.x.rows, most_launch_tokens(plan.tokens)) * plan.ordered_row_bytes;
 }
 
 }  // namespace

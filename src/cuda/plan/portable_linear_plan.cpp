@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "cuda/plan/cost_model.h"
-#include "cuda/plan/portable_linear_tuning.h"
+#include "cuda/plan/tuning.h"
 
 namespace onchip::cuda {
 namespace {

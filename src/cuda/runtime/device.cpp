@@ -53,7 +53,6 @@ Status query(int index, Gpu& gpu) {
   int memory_khz = 0;
   ONCHIP_TRY(status_of(cudaDeviceGetAttribute(&memory_khz, cudaDevAttrMemoryClockRate, index),
                        "query the GPU"));
-  gpu.name = properties.name;
   gpu.info = {.index = index,
               .portable = forced || properties.major != kHopper,
               .can_overlap = properties.major >= kHopper,
@@ -63,6 +62,7 @@ Status query(int index, Gpu& gpu) {
               .reserved_shared_bytes = static_cast<int>(properties.reservedSharedMemPerBlock),
               .l2_bytes = properties.l2CacheSize,
               .bytes_per_us = 2e-3 * memory_khz * properties.memoryBusWidth / 8};
+  gpu.name = concat(properties.name, gpu.info.portable ? ", portable kernels" : "");
   DeviceScope scope;
   ONCHIP_TRY(scope.enter(index));
   return count_clusters(gpu.info);
