@@ -1,12 +1,11 @@
-// The scores of 64 queries against a tile of keys, in a warpgroup's registers. A thread has two
-// rows, and shares them with the other lanes of its quad.
+// The scores of 16 queries against a tile of keys, in a warp's registers, as wgmma and mma.sync
+// both leave them. A thread has two rows, and shares them with the other lanes of its quad.
 #pragma once
 
 #include "cuda/device/masking.cuh"
 #include "cuda/device/row_stats.cuh"
 #include "cuda/plan/score_schedule.h"
 #include "cuda/ptx/control.cuh"
-#include "cuda/ptx/wgmma.cuh"
 
 namespace onchip::cuda {
 
@@ -39,7 +38,7 @@ struct TilePlace {
 };
 
 // A general tile applies any rule. Others need a gain of 1, no softcap and no mask.
-template <class Element, int kKeys, bool kGeneral>
+template <int kKeys, bool kGeneral>
 class ScoreTile {
  public:
   static constexpr int kCount = kKeys / kQuadLanes;
@@ -49,23 +48,15 @@ class ScoreTile {
 
   float values[kThreadRows][kCount];
 
-  // q and k are stacks of swizzled chunks. The product runs until finish_product.
-  __device__ void start_product(uint32_t q, uint32_t k, int head_dim) {
-    start_chunk<false>(q, k);
-#pragma unroll 1
-    for (int input = kChunkInputs; input < head_dim; input += kChunkInputs) {
-      start_chunk<true>(q + 2 * input * kTileQueries, k + 2 * input * kKeys);
-    }
-  }
-
-  // Begins to read the mask while the product runs. `mask_row(query)` is where a row of it starts.
-  // `is_whole` says that the band hides nothing here.
-  template <class MaskRow>
-  __device__ void finish_product(const ScoreRule& rule, const TilePlace& place, bool is_whole,
-                                 MaskRow mask_row) {
+  // Turns products into scores. `is_whole` says that the band hides nothing here, and
+  // `mask_row(query)` is where a row of the mask starts. The mask's loads begin before
+  // `await_product()`.
+  template <class MaskRow, class AwaitProduct>
+  __device__ void apply(const ScoreRule& rule, const TilePlace& place, bool is_whole,
+                        MaskRow mask_row, AwaitProduct await_product) {
     const auto key = [first = place.thread_key()](int i) { return first + TilePlace::key_step(i); };
     if constexpr (!kGeneral) {
-      ptx::wgmma_wait(values);
+      await_product();
       if (is_whole) return;
       hide_outside(values[0], place.visible_keys(rule.band, 0), key);
       hide_outside(values[1], place.visible_keys(rule.band, 1), key);
@@ -80,7 +71,7 @@ class ScoreTile {
           load_mask<1>(added, rule.mask, row, place.visible_keys(rule.band, r), key);
         }
         if (!is_whole) hide_outside(added, place.visible_keys(rule.band, r), key);
-        if (r == 0) ptx::wgmma_wait(values);
+        if (r == 0) await_product();
         if (rule.inner != 0) {
 #pragma unroll
           for (float& score : values[r]) score = tanhf(rule.inner * score);
@@ -104,6 +95,21 @@ class ScoreTile {
     for (int r = 0; r < kThreadRows; ++r) rows[r].sum += sums[r];
   }
 
+  // May overwrite the scores.
+  __device__ void add_to(Running (&rows)[kThreadRows], float rate) {
+    if (try_to_add(rows, rate)) return;
+    Rows part;
+    find_peaks(part);
+    weigh(part, rate);
+    for (int r = 0; r < kThreadRows; ++r) rows[r].add(part[r], rate);
+  }
+
+  // Replaces the scores by their probabilities in the whole `rows`.
+  __device__ void normalize(const Rows& rows, float rate) {
+    exponentiate(rows, {rows[0].log2_sum(), rows[1].log2_sum()}, rate);
+  }
+
+ private:
   // Adds the scores' weights against the peaks so far, which saves finding their own. False, with
   // nothing changed, if some score of the warp is too far above those.
   __device__ bool try_to_add(Running (&rows)[kThreadRows], float rate) const {
@@ -117,12 +123,6 @@ class ScoreTile {
     return true;
   }
 
-  // Replaces the scores by their probabilities in the whole `rows`.
-  __device__ void normalize(const Rows& rows, float rate) {
-    exponentiate(rows, {rows[0].log2_sum(), rows[1].log2_sum()}, rate);
-  }
-
- private:
   // Whether rounding these products of rate and peak costs no more than the scores' own rounding.
   __device__ static bool can_fuse(float first, float second) {
     return __all_sync(~0U, !(fmaxf(fabsf(first), fabsf(second)) > 256));
@@ -136,28 +136,6 @@ class ScoreTile {
       for (int r = 0; r < kThreadRows; ++r) halves[r][i % 2] += term(r, values[r][i]);
     }
     for (int r = 0; r < kThreadRows; ++r) sums[r] = halves[r][0] + halves[r][1];
-  }
-
-  template <bool kAdds>
-  __device__ void start_chunk(uint32_t q, uint32_t k) {
-    constexpr int kStepBytes = 32;
-    ptx::wgmma_fence();
-    start_step<kAdds>(q, k, 0);
-#pragma unroll
-    for (int offset = kStepBytes; offset < kChunkBytes; offset += kStepBytes) {
-      start_step<true>(q, k, offset);
-    }
-    ptx::wgmma_commit();
-  }
-
-  template <bool kAdds>
-  __device__ void start_step(uint32_t q, uint32_t k, int offset) {
-#pragma unroll
-    for (int key = 0; key < kKeys; key += ptx::kWgmmaColumns) {
-      ptx::wgmma<Element, kAdds>(values[0] + key / kQuadLanes, values[1] + key / kQuadLanes,
-                                 ptx::swizzled_operand(q, offset),
-                                 ptx::swizzled_operand(k, key * kChunkBytes + offset));
-    }
   }
 
   template <class Work>

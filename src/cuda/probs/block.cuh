@@ -2,24 +2,13 @@
 #pragma once
 
 #include "cuda/device/barrier.cuh"
+#include "cuda/probs/head.cuh"
 #include "cuda/probs/params.h"
 #include "cuda/ptx/control.cuh"
 
 namespace onchip::cuda {
 
 inline constexpr int kTeamThreads = kGroupThreads;
-
-struct HeadIndex {
-  int batch;
-  int head;
-
-  __device__ HeadIndex(const ProbsParams& p, int counted)
-      : batch(p.by_batch_heads.divide(counted)), head(counted - batch * p.batch_heads) {}
-
-  __device__ int64_t offset(const HeadStrides& strides) const {
-    return batch * strides.batch + head * strides.head;
-  }
-};
 
 struct ProbsBlock {
   const ProbsParams& p;
@@ -52,10 +41,6 @@ struct ProbsBlock {
     return {first_key(step), first_key(step) + p.plan.schedule.tile_keys};
   }
 
-  __device__ SavedStats* saved_stats(int head, int query) const {
-    return p.stats + int64_t{head} * p.rule.band.num_queries() + query;
-  }
-
   // The warp's first, within a tile.
   __device__ int first_query() const { return warp % unsigned{kGroupWarps} * kWarpQueries; }
 
@@ -76,6 +61,7 @@ struct ProbsBlock {
   __device__ uint32_t span(int of_warp, int index) const {
     return shared + p.plan.spans_offset + (of_warp * p.plan.num_spans + index) * kSpanBytes;
   }
+  __device__ uint32_t totals(int of_warp) const { return span(of_warp, 0); }
   __device__ uint32_t inbox(int side) const {
     return shared + p.plan.inboxes_offset + (2 * warp + side) * p.plan.inbox_bytes;
   }

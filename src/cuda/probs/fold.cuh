@@ -3,18 +3,18 @@
 #pragma once
 
 #include "cuda/device/score_tile.cuh"
-#include "cuda/probs/block.cuh"
+#include "cuda/probs/head.cuh"
+#include "cuda/ptx/shared.cuh"
 
 namespace onchip::cuda {
 
-template <ProbsKernel kKernel, Reduce kReduce>
+// `Block::totals(warp)` is shared memory for kKeys doubles.
+template <class Block, int kKeys, bool kGeneral, Reduce kReduce>
 class KeyFolder {
  public:
-  static constexpr int kCount = kKernel.keys / kQuadLanes;
+  static constexpr int kCount = kKeys / kQuadLanes;
 
-  __device__ explicit KeyFolder(const ProbsBlock& block) : p_(block.p), block_(block) {
-    clear_saved();
-  }
+  __device__ explicit KeyFolder(const Block& block) : p_(block.p), block_(block) { clear_saved(); }
 
   // Overwrites the weights.
   __device__ void add(float (&weights)[kThreadRows][kCount], const float (&factors)[kThreadRows]) {
@@ -37,7 +37,7 @@ class KeyFolder {
     float* out = static_cast<float*>(p_.out) + index.offset(p_.out_strides);
     const int first_key = block_.first_key(0);
 #pragma unroll 1
-    for (int first = block_.warp * kWarpSize; first < kKernel.keys; first += num_threads) {
+    for (int first = block_.warp * kWarpSize; first < kKeys; first += num_threads) {
       const int key = first + TilePlace::lane();
       double total = 0;
 #pragma unroll 4
@@ -56,7 +56,7 @@ class KeyFolder {
  private:
   static constexpr int kKept = kCount / 8;  // of a thread's keys, once its lanes are folded
   // Where registers allow, lanes are folded once for a head and not for each item.
-  static constexpr bool kFoldsLanesLast = kKernel.keys <= 128 && !kKernel.general;
+  static constexpr bool kFoldsLanesLast = kKeys <= 128 && !kGeneral;
   static constexpr int kNumTotals = kFoldsLanesLast ? kCount : kKept;
 
   // Of items in fp32, before their rounding errors could add up.
@@ -105,11 +105,11 @@ class KeyFolder {
   }
 
   __device__ double* saved(int warp) const {
-    return ptx::shared_pointer<double>(block_.span(warp, 0));
+    return ptx::shared_pointer<double>(block_.totals(warp));
   }
 
-  const ProbsParams& p_;
-  const ProbsBlock& block_;
+  const ProbsTask& p_;
+  const Block& block_;
   float totals_[kNumTotals] = {};
   int num_added_ = 0;
 };

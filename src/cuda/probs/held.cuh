@@ -87,7 +87,7 @@ template <class Element, ProbsKernel kKernel, Reduce kReduce>
 __device__ void fold_held(const ProbsParams& p, const ProbsBlock& block) {
   using Rows = typename Team<Element, kKernel>::Rows;
   Team<Element, kKernel> team(block);
-  KeyFolder<kKernel, kReduce> folder(block);
+  KeyFolder<ProbsBlock, kKernel.keys, kKernel.general, kReduce> folder(block);
   const auto fold = [&](auto score) {
     typename Team<Element, kKernel>::Tile tile;
     float factors[kThreadRows] = {1, 1};
@@ -97,9 +97,7 @@ __device__ void fold_held(const ProbsParams& p, const ProbsBlock& block) {
     } else {
       Rows rows;
       for (int r = 0; r < kThreadRows; ++r) {
-        const int query = min(team.place(0).query(r), p.rule.band.num_queries() - 1);
-        const SavedStats saved = *block.saved_stats(team.item().head, query);
-        rows[r] = {saved.peak, saved.sum, kKernel.general ? saved.bias : 0};
+        rows[r] = load_stats<kKernel.general>(p, team.item().head, team.place(0).query(r));
       }
       score(tile, [] {});
       tile.normalize(rows, p.rule.rate);

@@ -34,8 +34,7 @@ __device__ void load_keys(const ProbsParams& p, const ProbsBlock& block) {
   ptx::prefetch_tensor_map(&p.k);
   Cursor cursor;
   for (ScoreRounds rounds = block.rounds(kKernel.streams); rounds.next();) {
-    HeadIndex index(p, p.plan.schedule.item(rounds.items().begin).head);
-    index.head = p.by_group_heads.divide(index.head);
+    const HeadIndex index = key_head_of(p, p.plan.schedule.item(rounds.items().begin).head);
     const Interval<int> steps = kKernel.streams ? block.steps_of(rounds) : Interval{0, 1};
     ptx::wait_for_preceding_kernel();
     for (int sweep = 0; sweep < kNumSweeps; ++sweep) {

@@ -30,10 +30,6 @@ Status map_rows(const Tensor& tensor, int box_rows, CUtensorMap& map) {
                          {dim(3, kChunkInputs), dim(2, box_rows), dim(1, 1), dim(0, 1)}, map);
 }
 
-HeadStrides strides_of(const Tensor& tensor) {
-  return {tensor.strides[0], tensor.strides[1], tensor.strides[2], tensor.strides[3]};
-}
-
 Status check_limits(const AttentionProblem& problem) {
   const char* op = problem.reduce == Reduce::kNone ? "attention_probs" : "attention_key_scores";
   const Shape& q = problem.q.shape;
@@ -81,24 +77,28 @@ ProbsShape shape_of(const AttentionProblem& problem) {
           .aligned = problem.reduce != Reduce::kNone || is_copyable(problem.out)};
 }
 
+ProbsTask task_of(const AttentionProblem& problem) {
+  const Shape& q = problem.q.shape;
+  const Shape& k = problem.k.shape;
+  return {.rule = score_rule(problem.options, problem.mask, q[2], k[2], 2),
+          .batch_heads = static_cast<int>(q[1]),
+          .by_batch_heads = Divisor(static_cast<int>(q[1])),
+          .by_group_heads = Divisor(static_cast<int>(q[1] / k[1])),
+          .num_keys = static_cast<int>(k[2]),
+          .head_dim = static_cast<int>(q[3]),
+          .reduce = problem.reduce,
+          .out = problem.out.data,
+          .out_strides = strides_of(problem.out),
+          .mask_strides = problem.mask ? strides_of(*problem.mask) : HeadStrides{},
+          .stats = static_cast<SavedStats*>(problem.scratch)};
+}
+
 Status launch_plan(const AttentionProblem& problem, const ProbsPlan& plan,
                    const DeviceInfo& device) {
   const ProbsShape shape = shape_of(problem);
-  const auto batch_heads = static_cast<int>(problem.q.shape[1]);
   ProbsParams params{
-      .out_is_aligned = problem.reduce == Reduce::kNone && shape.aligned,
-      .plan = plan,
-      .rule = score_rule(problem.options, problem.mask, shape.num_queries, shape.num_keys, 2),
-      .batch_heads = batch_heads,
-      .by_batch_heads = Divisor(batch_heads),
-      .by_group_heads = Divisor(shape.group_heads),
-      .num_keys = shape.num_keys,
-      .head_dim = shape.head_dim,
-      .reduce = problem.reduce,
-      .out = problem.out.data,
-      .out_strides = strides_of(problem.out),
-      .mask_strides = problem.mask ? strides_of(*problem.mask) : HeadStrides{},
-      .stats = static_cast<SavedStats*>(problem.scratch)};
+      {.out_is_aligned = problem.reduce == Reduce::kNone && shape.aligned, .plan = plan},
+      task_of(problem)};
   if (shape.num_queries > 0) ONCHIP_TRY(map_rows(problem.q, kTileQueries, params.q));
   ONCHIP_TRY(map_rows(problem.k, plan.kernel.keys, params.k));
   if (params.out_is_aligned) ONCHIP_TRY(map_rows(problem.out, kWarpQueries, params.out_map));

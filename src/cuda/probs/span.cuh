@@ -3,13 +3,22 @@
 #pragma once
 
 #include "cuda/device/score_tile.cuh"
-#include "cuda/probs/block.cuh"
+#include "cuda/plan/probs_plan.h"
+#include "cuda/probs/head.cuh"
+#include "cuda/ptx/shared.cuh"
 
 namespace onchip::cuda {
 
 // A span is two stacks of swizzled chunks.
 __device__ inline int span_offset(unsigned row, unsigned key) {
   return key / kChunkInputs * (kSpanBytes / 2) + swizzled(row, 2 * (key % kChunkInputs));
+}
+
+// Adds an offset that shares no bit with the address's place in the span. Within a chunk the
+// swizzle makes a step along the row an exclusive or.
+__device__ inline uint32_t further_in_span(uint32_t address, int rows, int keys) {
+  const int offset = span_offset(rows, keys);
+  return (address ^ offset % kChunkBytes) + (offset & -kChunkBytes);
 }
 
 // The 8 elements that follow the first `skipped` of `low` and `high`.
@@ -19,6 +28,12 @@ __device__ inline uint4 shifted(uint4 low, uint4 high, int skipped) {
   for (int i = 0; i < 5; ++i) words[i] = (skipped & 2) != 0 ? words[i + 1] : words[i];
   for (int i = 0; i < 4; ++i) words[i] = __funnelshift_r(words[i], words[i + 1], 16 * skipped);
   return {words[0], words[1], words[2], words[3]};
+}
+
+__device__ inline int64_t out_offset(const ProbsTask& p, int head, const TilePlace& place) {
+  const HeadStrides& strides = p.out_strides;
+  return HeadIndex(p, head).offset(strides) + place.first_query * strides.row +
+         place.first_key * strides.col;
 }
 
 // Where a span goes.

@@ -4,6 +4,7 @@
 // spans therefore wait until the warp calls send(), while its next product runs.
 #pragma once
 
+#include "cuda/probs/block.cuh"
 #include "cuda/probs/span.cuh"
 
 namespace onchip::cuda {
@@ -88,20 +89,16 @@ class SpanWriter {
     const uint32_t row = span(num_filled_) + span_offset(lane % 16, lane / 16 * 8);
 #pragma unroll
     for (int i = 0; i < kSpanValues; i += 4) {
-      // Within a chunk the swizzle makes a step along the row an exclusive or.
-      const int offset = span_offset(0, i * kQuadLanes);
-      ptx::store_matrices((row ^ offset % kChunkBytes) + (offset & -kChunkBytes),
+      ptx::store_matrices(further_in_span(row, 0, i * kQuadLanes),
                           {pair(0, i), pair(1, i), pair(0, i + 2), pair(1, i + 2)});
     }
     if (p_.out_is_aligned) {
       ++num_filled_;
       return;
     }
-    const HeadStrides& strides = p_.out_strides;
-    const int64_t offset = HeadIndex(p_, head_).offset(strides) + place_.first_query * strides.row +
-                           place_.first_key * strides.col;
+    const int64_t offset = out_offset(p_, head_, place_);
     __syncwarp();
-    store_unaligned(span(0), {static_cast<uint16_t*>(p_.out) + offset, strides, num_rows,
+    store_unaligned(span(0), {static_cast<uint16_t*>(p_.out) + offset, p_.out_strides, num_rows,
                               min(num_keys, kSpanKeys)});
     place_.first_key += kSpanKeys;
   }

@@ -32,13 +32,7 @@ __device__ void gather_stats(Team& team, Interval<int> steps, bool has_item, flo
                              typename Team::Rows& rows) {
   using Tile = typename Team::Tile;
   typename Tile::Running running[kThreadRows];
-  const auto add = [&](Tile& tile, int) {
-    if (tile.try_to_add(running, rate)) return;
-    typename Tile::Rows part;
-    tile.find_peaks(part);
-    tile.weigh(part, rate);
-    for (int r = 0; r < kThreadRows; ++r) running[r].add(part[r], rate);
-  };
+  const auto add = [&](Tile& tile, int) { tile.add_to(running, rate); };
   const auto nothing = [] {};
   sweep(team, steps, has_item, nothing, add);
   for (int r = 0; r < kThreadRows; ++r) rows[r] = running[r].total();
@@ -56,17 +50,6 @@ __device__ void write_hidden(const Team& team, const ProbsBlock& block, Writer& 
   for (int step = 0; step < num_steps; ++step) {
     if (!team.sees(step))
       writer.store_zeros(schedule.tile_keys, team.item().head, team.place(step));
-  }
-}
-
-template <class Team>
-__device__ void save_stats(const Team& team, const ProbsBlock& block,
-                           const typename Team::Rows& rows) {
-  if (block.rank != 0 || TilePlace::quad().member != 0) return;
-  for (int r = 0; r < kThreadRows; ++r) {
-    const int query = team.place(0).query(r);
-    if (query >= block.p.rule.band.num_queries()) break;
-    *block.saved_stats(team.item().head, query) = {rows[r].peak, rows[r].sum, rows[r].bias};
   }
 }
 
@@ -94,8 +77,8 @@ __device__ void run_streamed(const ProbsParams& p, const ProbsBlock& block) {
     if constexpr (kWrites) {
       send();
       write_hidden(team, block, writer);
-    } else {
-      save_stats(team, block, rows);
+    } else if (block.rank == 0) {
+      save_stats(p, team.item().head, team.place(0), rows);
     }
   }
   team.finish();

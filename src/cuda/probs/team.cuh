@@ -2,8 +2,8 @@
 // with the other ranks.
 #pragma once
 
-#include "cuda/device/score_tile.cuh"
 #include "cuda/device/stats_inbox.cuh"
+#include "cuda/device/wgmma_tile.cuh"
 #include "cuda/probs/block.cuh"
 
 namespace onchip::cuda {
@@ -11,7 +11,7 @@ namespace onchip::cuda {
 template <class Element, ProbsKernel kKernel>
 class Team {
  public:
-  using Tile = ScoreTile<Element, kKernel.keys, kKernel.general>;
+  using Tile = WgmmaTile<Element, kKernel.keys, kKernel.general>;
   using Rows = typename Tile::Rows;
 
   __device__ explicit Team(const ProbsBlock& block)
@@ -62,10 +62,8 @@ class Team {
     tile.start_product(block_.queries(block_.team()), block_.keys(keys_.stage), p_.head_dim);
     pass_turn();
     meanwhile();
-    tile.finish_product(
-        p_.rule, place(step), common_keys_.holds(block_.keys_of(step)), [&](int query) {
-          return HeadIndex(p_, item_.head).offset(p_.mask_strides) + query * p_.mask_strides.row;
-        });
+    tile.finish_product(p_.rule, place(step), common_keys_.holds(block_.keys_of(step)),
+                        [&](int query) { return mask_row(p_, item_.head, query); });
   }
 
   __device__ void skip_turn() const {
