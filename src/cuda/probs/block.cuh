@@ -66,7 +66,15 @@ struct ProbsBlock {
     return shared + p.plan.inboxes_offset + (2 * warp + side) * p.plan.inbox_bytes;
   }
 
+  // For all consumers, with parities that alternate. Racecheck misjudges a named barrier between
+  // teams that have taken different numbers of turns.
+  __device__ void meet(uint32_t parity) const {
+    meeting().arrive();
+    meeting().wait(parity);
+  }
+
   // Ends once every barrier of the cluster can be used.
+  template <bool kMeets>
   __device__ void init_barriers() const {
     const int loader = warp - p.plan.schedule.teams * kGroupWarps;
     if (ptx::elect_one()) {
@@ -78,6 +86,7 @@ struct ProbsBlock {
         keys_free(loader).init(num_consumer_threads());
         queries_ready(loader).init(1);
         queries_free(loader).init(kTeamThreads);
+        if (kMeets && loader == 0) meeting().init(num_consumer_threads());
       }
     }
     publish_barriers();
@@ -92,6 +101,7 @@ struct ProbsBlock {
   static constexpr int kNumReady = kMaxKeyStages + kGroupWarps;
 
   __device__ Barrier barrier(int index) const { return {shared + 8 * index}; }
+  __device__ Barrier meeting() const { return barrier(2 * (kNumReady + kMaxTeams * kGroupWarps)); }
 };
 
 }  // namespace onchip::cuda

@@ -8,7 +8,8 @@
 
 namespace onchip::cuda {
 
-// `Block::totals(warp)` is shared memory for kKeys doubles.
+// `Block::totals(warp)` is shared memory for kKeys doubles, and `Block::meet(parity)` a barrier for
+// the consumers.
 template <class Block, int kKeys, bool kGeneral, Reduce kReduce>
 class KeyFolder {
  public:
@@ -33,7 +34,7 @@ class KeyFolder {
   __device__ void store(HeadIndex index) {
     save();
     const int num_threads = block_.num_consumer_threads();
-    ptx::sync_first(num_threads);  // every warp's totals are there
+    block_.meet(0);  // every warp's totals are there
     float* out = static_cast<float*>(p_.out) + index.offset(p_.out_strides);
     const int first_key = block_.first_key(0);
 #pragma unroll 1
@@ -44,12 +45,10 @@ class KeyFolder {
       for (int warp = 0; warp < num_threads / kWarpSize; ++warp) {
         total = combine(total, saved(warp)[key]);
       }
-      // Whole warps read, so that none diverges between the barriers.
-      auto result = static_cast<float>(total);
-      ptx::compute_now(result);
+      const auto result = static_cast<float>(total);
       if (first_key + key < p_.num_keys) out[(first_key + key) * p_.out_strides.col] = result;
     }
-    ptx::sync_first(num_threads);  // and have been read
+    block_.meet(1);  // and have been read
     clear_saved();
   }
 

@@ -19,7 +19,7 @@ __global__ void __launch_bounds__((kTeams + 1) * kTeamThreads, 1)
     attention_probs(const __grid_constant__ ProbsParams p) {
   constexpr ProbsKernel kKernel = kProbsKernels[kIndex];
   const ProbsBlock block(p);
-  block.init_barriers();
+  block.init_barriers<folds(kKernel.pass)>();
   if (block.team() == p.plan.schedule.teams) {
     ptx::give_up_registers<kTeams>();
     load_operands<kKernel>(p, block);
