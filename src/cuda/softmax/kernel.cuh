@@ -23,10 +23,10 @@ class RowTeam {
     if (p.plan.cluster_size == 1) return;
     if (threadIdx.x == 0) {
       full_.init(1);
-      full_.arrive_expecting(inbox_.num_bytes());
       publish_barriers();
     }
-    __syncwarp();
+    __syncwarp();  // the compiler may have the whole warp issue the initialization
+    if (threadIdx.x == 0) full_.arrive_expecting(inbox_.num_bytes());
     isa::barrier_cluster_arrive(isa::sem_relaxed);
   }
 
