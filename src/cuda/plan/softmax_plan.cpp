@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <utility>
 
 #include "core/math.h"
 #include "cuda/plan/score_rule.h"
@@ -11,6 +12,8 @@ namespace {
 
 // A lane merges this many parts at most, one after the other.
 constexpr int kMaxPartsOfLane = 16;
+// That relay a row's stats. A thread of the smallest block receives each message.
+constexpr int kMaxSlices = 128;
 // In a block whose warps each have rows of their own.
 constexpr int kLoneWarps = 4;
 
@@ -28,16 +31,17 @@ int64_t members_needed(const RowTile& tile, const SoftmaxShape& shape, int num_c
   return std::max<int64_t>(for_runs, has_edges ? ceil_div(2 * run, tile.num_edges) : 1);
 }
 
-void add_plan(SoftmaxPlan plan, const SoftmaxShape& shape, std::vector<SoftmaxPlan>& plans) {
+void add_plan(SoftmaxPlan plan, const SoftmaxShape& shape, const DeviceInfo& device,
+              std::vector<SoftmaxPlan>& plans) {
   if (plan.num_parts() > kMaxPartsOfLane * plan.lanes) return;
   const int run = plan.tile.run_length(shape.element_bytes);
-  plan.num_chunks =
-      std::max(ceil_div(shape.cols / run * run, plan.num_members() * plan.tile.num_values), 1);
-  if (plan.tile.streams != (plan.num_chunks > 1)) return;
+  const int chunk = plan.num_slices * plan.num_members() * plan.tile.num_values;
+  plan.num_chunks = std::max(ceil_div(shape.cols / run * run, chunk), 1);
+  if (plan.num_chunks > 1 ? !plan.tile.streams : plan.tile.streams && !device.portable) return;
   plan.num_warps = plan.num_parts() == 1 ? kLoneWarps : plan.row_warps;
   plan.lane_step = shape.order == RowOrder::kSideBySide ? kWarpSize / plan.lanes : 1;
   plan.num_clusters = ceil_div(shape.rows, plan.cluster_rows());
-  if (plan.num_clusters > kMaxGridBlocks / plan.cluster_size) return;
+  if (plan.num_clusters > kMaxGridBlocks / (plan.cluster_size * plan.num_slices)) return;
   if (plan.num_parts() > 1) {
     plan.shared_bytes =
         kVectorBytes + plan.num_parts() * plan.cluster_rows() * stats_bytes(shape.masked);
@@ -54,15 +58,42 @@ void add_shared_rows(const RowTile& tile, int lanes, const SoftmaxShape& shape,
     const int most = std::min(kMaxSoftmaxWarps, kMaxPartsOfLane * lanes / size);
     const auto warps = static_cast<int>(std::min<int64_t>(ceil_div(num_parts, size), most));
     add_plan({.tile = tile, .lanes = lanes, .row_warps = warps, .cluster_size = size}, shape,
-             plans);
+             device, plans);
   }
+}
+
+// Rows too few to fill a device without clusters are cut into slices, whose stats are relayed
+// through y. Each member then needs a whole run of y.
+void add_sliced_rows(const RowTile& tile, const SoftmaxShape& shape, const DeviceInfo& device,
+                     std::vector<SoftmaxPlan>& plans) {
+  if (!tile.relays || shape.in_place || shape.rows >= device.num_sms) return;
+  const int64_t num_parts = ceil_div(members_needed(tile, shape, 1), kWarpSize);
+  const int whole_runs = shape.cols / tile.run_length(shape.element_bytes) - 1;
+  for (const int warps : {kMaxSlices / kWarpSize, kMaxSoftmaxWarps}) {
+    SoftmaxPlan plan{.tile = tile, .lanes = kWarpSize, .row_warps = warps};
+    for (const int num_chunks : {1, 2, 4}) {
+      const auto slices = static_cast<int>(
+          std::min<int64_t>(ceil_div(num_parts, int64_t{warps} * num_chunks), kMaxSlices));
+      if (std::exchange(plan.num_slices, slices) == slices || slices <= 1) continue;
+      if (slices * plan.num_members() <= whole_runs) add_plan(plan, shape, device, plans);
+    }
+  }
+}
+
+// Each launch of a relay is much like a softmax whose rows are the slices.
+double launches_us(SoftmaxPlan plan, SoftmaxShape shape, const DeviceInfo& device) {
+  const int num_launches = plan.num_slices > 1 ? 2 : 1;
+  shape.rows *= plan.num_slices;
+  shape.cols /= plan.num_slices;
+  plan.num_clusters *= plan.num_slices;
+  return num_launches * estimate_us(plan, shape, device);
 }
 
 }  // namespace
 
 std::vector<SoftmaxPlan> candidate_plans(const SoftmaxShape& shape, const DeviceInfo& device) {
   std::vector<SoftmaxPlan> plans;
-  for (const RowTile& tile : kRowTiles) {
+  for (const RowTile& tile : row_tiles(device.portable)) {
     if (!can_read(tile, shape)) continue;
     const auto members = static_cast<uint64_t>(members_needed(tile, shape, 1));
     const auto most_lanes = static_cast<int>(std::min<uint64_t>(std::bit_ceil(members), kWarpSize));
@@ -70,7 +101,9 @@ std::vector<SoftmaxPlan> candidate_plans(const SoftmaxShape& shape, const Device
     for (int lanes = fewest_lanes; lanes <= most_lanes; lanes *= 2) {
       add_shared_rows(tile, lanes, shape, device, plans);
     }
+    add_sliced_rows(tile, shape, device, plans);
   }
+  if (device.portable) return plans;
   // A row is read once if it can be. Rows side by side may be held only by wasting their sectors.
   const auto streams = [](const SoftmaxPlan& plan) { return plan.tile.streams; };
   if (shape.order != RowOrder::kSideBySide && !std::ranges::all_of(plans, streams))
@@ -80,7 +113,7 @@ std::vector<SoftmaxPlan> candidate_plans(const SoftmaxShape& shape, const Device
 
 SoftmaxPlan plan_softmax(const SoftmaxShape& shape, const DeviceInfo& device) {
   return std::ranges::min(candidate_plans(shape, device), {}, [&](const SoftmaxPlan& plan) {
-    return estimate_us(plan, shape, device);
+    return launches_us(plan, shape, device);
   });
 }
 

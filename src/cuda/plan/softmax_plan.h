@@ -4,6 +4,7 @@
 #include <array>
 #include <compare>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "cuda/layout/hardware.h"
@@ -20,6 +21,7 @@ struct RowTile {
   int num_edges = 0;     // 0 if each run is one column; otherwise a run is 16 bytes
   bool masked = false;   // applies a mask and `causal`
   bool streams = false;  // serves rows that the members cannot hold at once
+  bool relays = false;   // can share a row between blocks without a cluster
   int registers = 0;     // the fewest that do not spill
 
   bool operator==(const RowTile&) const = default;
@@ -46,6 +48,28 @@ inline constexpr std::array kRowTiles = {
     RowTile{.num_values = 32, .num_edges = 1, .masked = true, .registers = 104},
     RowTile{.num_values = 32, .num_edges = 1, .masked = true, .streams = true, .registers = 128}};
 
+// For devices without clusters. They are fewer, since each is compiled for four targets, and those
+// that stream also serve short rows.
+inline constexpr std::array kPortableRowTiles = {
+    RowTile{.num_values = 16, .streams = true, .registers = 64},
+    RowTile{.num_values = 16, .num_edges = 2, .registers = 48},
+    RowTile{.num_values = 32, .num_edges = 1, .registers = 64},
+    RowTile{.num_values = 64, .num_edges = 1, .registers = 96},
+    RowTile{.num_values = 32, .num_edges = 1, .streams = true, .relays = true, .registers = 80},
+    RowTile{.num_values = 8, .masked = true, .streams = true, .registers = 80},
+    RowTile{.num_values = 16, .num_edges = 2, .masked = true, .registers = 88},
+    RowTile{.num_values = 32,
+            .num_edges = 1,
+            .masked = true,
+            .streams = true,
+            .relays = true,
+            .registers = 128}};
+
+constexpr std::span<const RowTile> row_tiles(bool portable) {
+  if (portable) return kPortableRowTiles;
+  return kRowTiles;
+}
+
 // How the rows of x and y lie in memory.
 enum class RowOrder : int32_t {
   kAligned,     // contiguous, and made of whole runs
@@ -60,6 +84,7 @@ struct SoftmaxShape {
   int element_bytes = 0;
   RowOrder order = RowOrder::kAligned;
   bool masked = false;
+  bool in_place = false;
 
   // NOLINTNEXTLINE: clang-tidy 14 faults the code that the compiler writes
   auto operator<=>(const SoftmaxShape&) const = default;
@@ -76,6 +101,7 @@ struct SoftmaxPlan {
   int num_chunks = 1;
   int64_t num_clusters = 1;
   int shared_bytes = 0;
+  int num_slices = 1;  // blocks that share a row through a relay, each with so many members
 
   [[nodiscard]] constexpr int num_parts() const { return row_warps * cluster_size; }
   [[nodiscard]] constexpr int num_members() const { return lanes * num_parts(); }

@@ -3,74 +3,37 @@
 // Memory sets the time, so a row is read once, held in the registers of a few lanes, a block or a
 // cluster, and written once. A wider row streams through in chunks: the last stays in registers,
 // and the others are read again, newest first, while the L2 cache may still have them.
+//
+// Without clusters, blocks can share a row as slices, in two launches that relay their stats.
 #pragma once
 
-#include "cuda/device/stats_inbox.cuh"
 #include "cuda/ptx/control.cuh"
 #include "cuda/softmax/row_share.cuh"
+#include "cuda/softmax/row_team.cuh"
 
 namespace onchip::cuda {
 
-// The threads that share a row.
-template <bool kMasked>
-class RowTeam {
- public:
-  __device__ explicit RowTeam(const SoftmaxParams& p)
-      : p_(p),
-        lanes_(p.plan.lanes, p.plan.lane_step, threadIdx.x % kWarpSize),
-        full_{ptx::shared_base()},
-        inbox_(full_.address + kVectorBytes, lanes_, p.plan.num_parts()) {
-    if (p.plan.cluster_size == 1) return;
-    if (threadIdx.x == 0) {
-      full_.init(1);
-      publish_barriers();
-    }
-    __syncwarp();  // the compiler may have the whole warp issue the initialization
-    if (threadIdx.x == 0) full_.arrive_expecting(inbox_.num_bytes());
-    isa::barrier_cluster_arrive(isa::sem_relaxed);
-  }
+// Thread i of each slice is where the stats of slice i arrive.
+template <class Share>
+__device__ void send_to_slices(const SoftmaxPlan& plan, const Share& share, int slice,
+                               const typename Share::Stats& stats) {
+  if (threadIdx.x >= plan.num_slices) return;
+  *share.inbox_of(threadIdx.x * blockDim.x + slice) = {stats.peak, stats.sum, stats.bias, 0};
+}
 
-  __device__ int64_t row() const {
-    const int warp_rows = p_.plan.row_warps > 1 ? 0 : warp() * lanes_.num_rows();
-    return int64_t{isa::get_sreg_clusterid_x()} * p_.cluster_rows + warp_rows + lanes_.row;
-  }
+template <class Share>
+__device__ typename Share::Stats receive_from_slice(const SoftmaxPlan& plan, const Share& share,
+                                                    int member) {
+  if (threadIdx.x >= plan.num_slices) return {};
+  const float4 message = *share.inbox_of(member);
+  return {message.x, message.y, message.z};
+}
 
-  __device__ int member() const { return part() * lanes_.size + lanes_.member; }
-
-  __device__ RowStats<kMasked> merge(RowStats<kMasked> own) const {
-    RowStats<kMasked> stats[] = {own};
-    RowStats<kMasked>::merge_across(stats, lanes_, p_.rule.rate);
-    if (p_.plan.num_parts() == 1) return stats[0];
-    if (p_.plan.cluster_size == 1) {
-      inbox_.post(stats, part());
-      __syncthreads();  // the inbox is full
-    } else {
-      isa::barrier_cluster_wait();  // every inbox is open
-      inbox_.broadcast(stats, part(), full_, p_.plan.cluster_size);
-      full_.wait(0);
-    }
-    inbox_.merge_into(stats, p_.rule.rate);
-    return stats[0];
-  }
-
- private:
-  __device__ static int warp() { return threadIdx.x / kWarpSize; }
-
-  __device__ int part() const {
-    const int row_warps = p_.plan.row_warps;
-    return isa::get_sreg_cluster_ctarank() * row_warps + (row_warps > 1 ? warp() : 0);
-  }
-
-  const SoftmaxParams& p_;
-  const RowLanes lanes_;
-  const Barrier full_;
-  const StatsInbox<kMasked, 1, 1> inbox_;
-};
-
-template <class Element, size_t kIndex, int kRegisters = kRowTiles[kIndex].registers>
+template <class Element, bool kPortable, size_t kIndex,
+          int kRegisters = row_tiles(kPortable)[kIndex].registers>
 __global__ void __maxnreg__(kRegisters) softmax_rows(const __grid_constant__ SoftmaxParams p) {
-  constexpr RowTile kTile = kRowTiles[kIndex];
-  const RowTeam<kTile.masked> team(p);
+  constexpr RowTile kTile = row_tiles(kPortable)[kIndex];
+  const RowTeam<kTile, !kPortable> team(p);
   RowShare<Element, kTile> share(p, team.row(), team.member());
   ptx::wait_for_preceding_kernel();
   ptx::release_next_kernel();
@@ -78,18 +41,24 @@ __global__ void __maxnreg__(kRegisters) softmax_rows(const __grid_constant__ Sof
   using Stats = RowStats<kTile.masked>;
   const float rate = p.rule.rate;
   const auto store = [&](int chunk, const Stats& held, const Stats& whole) {
+    if constexpr (kPortable) share.forget_columns();
     share.store(chunk, held.factor_in(whole, rate) * whole.reciprocal());
   };
   if constexpr (kTile.streams) {
     const int last = p.plan.num_chunks - 1;
+    const bool receives = kTile.relays && p.relay == Relay::kReceive;
+    const Stats received = receives ? receive_from_slice(p.plan, share, team.member()) : Stats{};
     RunningStats<kTile.masked> own;
     Stats held;
 #pragma unroll 1
-    for (int chunk = 0; chunk <= last; ++chunk) {
+    for (int chunk = receives ? last : 0; chunk <= last; ++chunk) {
       held = share.exponentiate(chunk);
       own.add(held, rate);
     }
-    const Stats whole = team.merge(own.total());
+    const Stats whole = team.merge(receives ? received : own.total());
+    if constexpr (kTile.relays) {
+      if (p.relay == Relay::kSend) return send_to_slices(p.plan, share, team.slice(), whole);
+    }
 #pragma unroll 1
     for (int chunk = last; chunk >= 0; --chunk) {
       if (chunk != last) held = share.exponentiate(chunk);
@@ -99,6 +68,24 @@ __global__ void __maxnreg__(kRegisters) softmax_rows(const __grid_constant__ Sof
     const Stats held = share.exponentiate(0);
     store(0, held, team.merge(held));
   }
+}
+
+template <class Element, bool kPortable, size_t kIndex = 0>
+const void* find_softmax_kernel(const RowTile& tile) {
+  if constexpr (kIndex == row_tiles(kPortable).size()) {
+    return nullptr;
+  } else {
+    if (tile != row_tiles(kPortable)[kIndex])
+      return find_softmax_kernel<Element, kPortable, kIndex + 1>(tile);
+    return reinterpret_cast<const void*>(&softmax_rows<Element, kPortable, kIndex>);
+  }
+}
+
+template <bool kPortable>
+const void* find_softmax_kernel(DType dtype, const RowTile& tile) {
+  if (dtype == DType::kFloat32) return find_softmax_kernel<float, kPortable>(tile);
+  return dtype == DType::kFloat16 ? find_softmax_kernel<__half, kPortable>(tile)
+                                  : find_softmax_kernel<__nv_bfloat16, kPortable>(tile);
 }
 
 }  // namespace onchip::cuda

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/layout/row_map.h"
+#include "cuda/plan/relay.h"
 #include "cuda/plan/score_rule.h"
 #include "cuda/plan/softmax_plan.h"
 
@@ -17,8 +18,11 @@ struct SoftmaxParams {
   void* y;
   int64_t x_col_stride;
   int64_t y_col_stride;
+  Relay relay = Relay::kNone;
 };
 
-const void* softmax_kernel(DType dtype, const RowTile& tile);
+// Each is compiled in a file of its own.
+const void* hopper_softmax_kernel(DType dtype, const RowTile& tile);
+const void* portable_softmax_kernel(DType dtype, const RowTile& tile);
 
 }  // namespace onchip::cuda

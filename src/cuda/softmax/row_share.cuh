@@ -81,6 +81,15 @@ class RowShare {
     }
   }
 
+  // Has the columns computed afresh, where the compiler would keep them in registers and spill. It
+  // sees through anything less than a shuffle.
+  __device__ void forget_columns() { member_ = __shfl_sync(~0U, member_, threadIdx.x); }
+
+  // The first run of y that a member writes.
+  __device__ float4* inbox_of(int member) const {
+    return reinterpret_cast<float4*>(y_ + runs_.begin) + member;
+  }
+
  private:
   static constexpr int kRun = kTile.run_length(sizeof(Element));
   static constexpr int kNumRuns = kTile.num_values / kRun;
@@ -90,7 +99,7 @@ class RowShare {
 
   // Past the row's end where the thread has nothing to hold. The first chunk has the edges.
   __device__ int column_of(int chunk, int i) const {
-    const int num_members = p_.plan.num_members();
+    const int num_members = p_.plan.num_members() * (kTile.relays ? p_.plan.num_slices : 1);
     if (i >= kTile.num_values) {
       const int edge = member_ + (i - kTile.num_values) * num_members;
       return chunk > 0 ? cols_ : edge < runs_.begin ? edge : edge - runs_.begin + runs_.end;
@@ -100,7 +109,7 @@ class RowShare {
   }
 
   const SoftmaxParams& p_;
-  const int member_;
+  int member_;
   const Element* x_;
   Element* y_;
   int64_t mask_offset_;

@@ -1,6 +1,7 @@
 #include "cuda/softmax/softmax.h"
 
 #include <cstdlib>
+#include <tuple>
 
 #include "cuda/plan/cache.h"
 #include "cuda/runtime/launch.h"
@@ -38,7 +39,8 @@ SoftmaxShape shape_of(const SoftmaxProblem& problem) {
           .cols = static_cast<int>(cols),
           .element_bytes = size_of(problem.x.dtype),
           .order = order_of(problem, rows, cols),
-          .masked = problem.mask || problem.options.causal != Causal::kNone};
+          .masked = problem.mask || problem.options.causal != Causal::kNone,
+          .in_place = problem.x.data == problem.y.data};
 }
 
 Status launch_plan(const SoftmaxProblem& problem, const SoftmaxPlan& plan,
@@ -58,16 +60,21 @@ Status launch_plan(const SoftmaxProblem& problem, const SoftmaxPlan& plan,
                        .x_col_stride = col_stride(x),
                        .y_col_stride = col_stride(problem.y)};
   params.rule.mask.in_runs &= rows_are_aligned(x, run);
-  const void* kernel = softmax_kernel(x.dtype, plan.tile);
+  const void* kernel = device.portable ? portable_softmax_kernel(x.dtype, plan.tile)
+                                       : hopper_softmax_kernel(x.dtype, plan.tile);
   ONCHIP_TRY(lift_limits(kernel, Carveout::kCache, device));
-  return launch({.kernel = kernel,
-                 .grid = dim3(plan.num_clusters * plan.cluster_size),
-                 .num_threads = plan.num_warps * kWarpSize,
-                 .cluster_size = plan.cluster_size,
-                 .shared_bytes = plan.shared_bytes,
-                 .overlap = problem.options.overlap,
-                 .stream = static_cast<cudaStream_t>(problem.stream)},
-                &params);
+  for (const Relay relay : launches_for(plan.num_slices > 1)) {
+    params.relay = relay;
+    ONCHIP_TRY(launch({.kernel = kernel,
+                       .grid = dim3(plan.num_clusters * plan.cluster_size * plan.num_slices),
+                       .num_threads = plan.num_warps * kWarpSize,
+                       .cluster_size = plan.cluster_size,
+                       .shared_bytes = plan.shared_bytes,
+                       .overlap = problem.options.overlap && device.can_overlap,
+                       .stream = static_cast<cudaStream_t>(problem.stream)},
+                      &params));
+  }
+  return Status::ok();
 }
 
 Status softmax(const SoftmaxProblem& problem, const DeviceInfo& device) {
@@ -79,8 +86,8 @@ Status softmax(const SoftmaxProblem& problem, const DeviceInfo& device) {
   }
   ONCHIP_TRY(check_mask("softmax", problem.mask));
   const SoftmaxShape shape = shape_of(problem);
-  const SoftmaxPlan plan =
-      cached_plan(std::pair(shape, device.index), [&] { return plan_softmax(shape, device); });
+  const SoftmaxPlan plan = cached_plan(std::tuple(shape, device.index, device.portable),
+                                       [&] { return plan_softmax(shape, device); });
   return launch_plan(problem, plan, device);
 }
 
