@@ -5,6 +5,7 @@
 #include "core/math.h"
 #include "cuda/plan/cache.h"
 #include "cuda/probs/params.h"
+#include "cuda/probs_portable/probs.h"
 #include "cuda/runtime/launch.h"
 #include "cuda/runtime/tensor_map.h"
 
@@ -118,6 +119,7 @@ Status launch_plan(const AttentionProblem& problem, const ProbsPlan& plan,
 
 Status attention_probs(const AttentionProblem& problem, const DeviceInfo& device) {
   ONCHIP_TRY(check_limits(problem));
+  if (device.portable) return portable_attention_probs(problem, device);
   const ProbsShape shape = shape_of(problem);
   for (const ProbsPlan& plan :
        cached_plan(std::pair(shape, device.index), [&] { return plan_probs(shape, device); })) {

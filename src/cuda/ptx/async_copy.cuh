@@ -1,0 +1,28 @@
+// Copies from global to shared memory that pass through no register. Each thread waits for its own.
+#pragma once
+
+#include <cstdint>
+
+namespace onchip::cuda::ptx {
+
+// 16 aligned bytes, past L1.
+__device__ inline void copy_async(uint32_t to, const void* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+}
+
+// Reads only the first `num_bytes` of the 16, and writes zeros for the rest.
+__device__ inline void copy_async(uint32_t to, const void* from, uint32_t num_bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(num_bytes)
+               : "memory");
+}
+
+// Makes a group, which may be empty, of the thread's copies since the last call.
+__device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Returns once all but the thread's latest kPending groups have landed.
+template <int kPending>
+__device__ void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+}  // namespace onchip::cuda::ptx
