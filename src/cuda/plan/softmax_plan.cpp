@@ -12,7 +12,7 @@ namespace {
 
 // A lane merges this many parts at most, one after the other.
 constexpr int kMaxPartsOfLane = 16;
-// That relay a row's stats. A thread of the smallest block receives each message.
+// Of a row. Each sends its stats to a thread of its own.
 constexpr int kMaxSlices = 128;
 // In a block whose warps each have rows of their own.
 constexpr int kLoneWarps = 4;
@@ -63,20 +63,18 @@ void add_shared_rows(const RowTile& tile, int lanes, const SoftmaxShape& shape,
 }
 
 // Rows too few to fill a device without clusters are cut into slices, whose stats are relayed
-// through y. Each member then needs a whole run of y.
+// through y. Each member then needs a whole run of y. Blocks are the largest, since in place one
+// takes the whole row.
 void add_sliced_rows(const RowTile& tile, const SoftmaxShape& shape, const DeviceInfo& device,
                      std::vector<SoftmaxPlan>& plans) {
-  if (!tile.relays || shape.in_place || shape.rows >= device.num_sms) return;
-  const int64_t num_parts = ceil_div(members_needed(tile, shape, 1), kWarpSize);
+  if (!tile.relays || shape.rows >= device.num_sms) return;
+  SoftmaxPlan plan{.tile = tile, .lanes = kWarpSize, .row_warps = kMaxSoftmaxWarps};
   const int whole_runs = shape.cols / tile.run_length(shape.element_bytes) - 1;
-  for (const int warps : {kMaxSlices / kWarpSize, kMaxSoftmaxWarps}) {
-    SoftmaxPlan plan{.tile = tile, .lanes = kWarpSize, .row_warps = warps};
-    for (const int num_chunks : {1, 2, 4}) {
-      const auto slices = static_cast<int>(
-          std::min<int64_t>(ceil_div(num_parts, int64_t{warps} * num_chunks), kMaxSlices));
-      if (std::exchange(plan.num_slices, slices) == slices || slices <= 1) continue;
-      if (slices * plan.num_members() <= whole_runs) add_plan(plan, shape, device, plans);
-    }
+  for (const int num_chunks : {1, 2, 4}) {
+    const auto slices = static_cast<int>(std::min<int64_t>(
+        ceil_div(members_needed(tile, shape, num_chunks), plan.num_members()), kMaxSlices));
+    if (std::exchange(plan.num_slices, slices) == slices || slices <= 1) continue;
+    if (slices * plan.num_members() <= whole_runs) add_plan(plan, shape, device, plans);
   }
 }
 

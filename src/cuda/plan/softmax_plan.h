@@ -84,7 +84,6 @@ struct SoftmaxShape {
   int element_bytes = 0;
   RowOrder order = RowOrder::kAligned;
   bool masked = false;
-  bool in_place = false;
 
   // NOLINTNEXTLINE: clang-tidy 14 faults the code that the compiler writes
   auto operator<=>(const SoftmaxShape&) const = default;
@@ -101,7 +100,7 @@ struct SoftmaxPlan {
   int num_chunks = 1;
   int64_t num_clusters = 1;
   int shared_bytes = 0;
-  int num_slices = 1;  // blocks that share a row through a relay, each with so many members
+  int num_slices = 1;  // of a row that blocks share without a cluster, each with all the members
 
   [[nodiscard]] constexpr int num_parts() const { return row_warps * cluster_size; }
   [[nodiscard]] constexpr int num_members() const { return lanes * num_parts(); }

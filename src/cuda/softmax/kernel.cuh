@@ -3,38 +3,21 @@
 // Memory sets the time, so a row is read once, held in the registers of a few lanes, a block or a
 // cluster, and written once. A wider row streams through in chunks: the last stays in registers,
 // and the others are read again, newest first, while the L2 cache may still have them.
-//
-// Without clusters, blocks can share a row as slices, in two launches that relay their stats.
 #pragma once
 
 #include "cuda/ptx/control.cuh"
 #include "cuda/softmax/row_share.cuh"
 #include "cuda/softmax/row_team.cuh"
+#include "cuda/softmax/slices.cuh"
 
 namespace onchip::cuda {
-
-// Thread i of each slice is where the stats of slice i arrive.
-template <class Share>
-__device__ void send_to_slices(const SoftmaxPlan& plan, const Share& share, int slice,
-                               const typename Share::Stats& stats) {
-  if (threadIdx.x >= plan.num_slices) return;
-  *share.inbox_of(threadIdx.x * blockDim.x + slice) = {stats.peak, stats.sum, stats.bias, 0};
-}
-
-template <class Share>
-__device__ typename Share::Stats receive_from_slice(const SoftmaxPlan& plan, const Share& share,
-                                                    int member) {
-  if (threadIdx.x >= plan.num_slices) return {};
-  const float4 message = *share.inbox_of(member);
-  return {message.x, message.y, message.z};
-}
 
 template <class Element, bool kPortable, size_t kIndex,
           int kRegisters = row_tiles(kPortable)[kIndex].registers>
 __global__ void __maxnreg__(kRegisters) softmax_rows(const __grid_constant__ SoftmaxParams p) {
   constexpr RowTile kTile = row_tiles(kPortable)[kIndex];
   const RowTeam<kTile, !kPortable> team(p);
-  RowShare<Element, kTile> share(p, team.row(), team.member());
+  RowShare<Element, kTile> share(p, team.row(), team.member(0));
   ptx::wait_for_preceding_kernel();
   ptx::release_next_kernel();
 
@@ -46,23 +29,27 @@ __global__ void __maxnreg__(kRegisters) softmax_rows(const __grid_constant__ Sof
   };
   if constexpr (kTile.streams) {
     const int last = p.plan.num_chunks - 1;
-    const bool receives = kTile.relays && p.relay == Relay::kReceive;
-    const Stats received = receives ? receive_from_slice(p.plan, share, team.member()) : Stats{};
-    RunningStats<kTile.masked> own;
     Stats held;
+    const auto measure = [&](int first) {
+      RunningStats<kTile.masked> own;
 #pragma unroll 1
-    for (int chunk = receives ? last : 0; chunk <= last; ++chunk) {
-      held = share.exponentiate(chunk);
-      own.add(held, rate);
-    }
-    const Stats whole = team.merge(receives ? received : own.total());
+      for (int chunk = first; chunk <= last; ++chunk) {
+        held = share.exponentiate(chunk);
+        own.add(held, rate);
+      }
+      return own.total();
+    };
+    const auto write = [&](const Stats& whole, bool holds_last) {
+#pragma unroll 1
+      for (int chunk = last; chunk >= 0; --chunk) {
+        if (chunk != last || !holds_last) held = share.exponentiate(chunk);
+        store(chunk, held, whole);
+      }
+    };
     if constexpr (kTile.relays) {
-      if (p.relay == Relay::kSend) return send_to_slices(p.plan, share, team.slice(), whole);
-    }
-#pragma unroll 1
-    for (int chunk = last; chunk >= 0; --chunk) {
-      if (chunk != last) held = share.exponentiate(chunk);
-      store(chunk, held, whole);
+      run_slices(p, team, share, measure, write);
+    } else {
+      write(team.merge(measure(0)), true);
     }
   } else {
     const Stats held = share.exponentiate(0);

@@ -81,6 +81,8 @@ class RowShare {
     }
   }
 
+  __device__ void move_to(int member) { member_ = member; }
+
   // Has the columns computed afresh, where the compiler would keep them in registers and spill. It
   // sees through anything less than a shuffle.
   __device__ void forget_columns() { member_ = __shfl_sync(~0U, member_, threadIdx.x); }

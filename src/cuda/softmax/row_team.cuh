@@ -26,10 +26,15 @@ class RowTeam {
     return int64_t{cluster()} * p_.cluster_rows + warp_rows + lanes_.row;
   }
 
-  __device__ int slice() const { return kTile.relays ? blockIdx.x % p_.plan.num_slices : 0; }
+  // Of the row, that this block takes.
+  __device__ Interval<int> slices() const {
+    if (p_.relay == Relay::kNone) return {0, p_.plan.num_slices};
+    const int own = blockIdx.x % p_.plan.num_slices;
+    return {own, own + 1};
+  }
 
-  __device__ int member() const {
-    return (slice() * p_.plan.row_warps + part()) * lanes_.size + lanes_.member;
+  __device__ int member(int slice) const {
+    return (slice * p_.plan.row_warps + part()) * lanes_.size + lanes_.member;
   }
 
   // Over the cluster, or else the block.
@@ -54,7 +59,7 @@ class RowTeam {
 
   __device__ uint32_t cluster() const {
     if constexpr (kClusters) return isa::get_sreg_clusterid_x();
-    return kTile.relays ? blockIdx.x / p_.plan.num_slices : blockIdx.x;
+    return kTile.relays && p_.relay != Relay::kNone ? blockIdx.x / p_.plan.num_slices : blockIdx.x;
   }
 
   __device__ int part() const {

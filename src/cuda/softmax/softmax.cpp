@@ -39,8 +39,7 @@ SoftmaxShape shape_of(const SoftmaxProblem& problem) {
           .cols = static_cast<int>(cols),
           .element_bytes = size_of(problem.x.dtype),
           .order = order_of(problem, rows, cols),
-          .masked = problem.mask || problem.options.causal != Causal::kNone,
-          .in_place = problem.x.data == problem.y.data};
+          .masked = problem.mask || problem.options.causal != Causal::kNone};
 }
 
 Status launch_plan(const SoftmaxProblem& problem, const SoftmaxPlan& plan,
@@ -63,10 +62,11 @@ Status launch_plan(const SoftmaxProblem& problem, const SoftmaxPlan& plan,
   const void* kernel = device.portable ? portable_softmax_kernel(x.dtype, plan.tile)
                                        : hopper_softmax_kernel(x.dtype, plan.tile);
   ONCHIP_TRY(lift_limits(kernel, Carveout::kCache, device));
-  for (const Relay relay : launches_for(plan.num_slices > 1)) {
+  const int row_blocks = x.data == problem.y.data ? 1 : plan.num_slices;
+  for (const Relay relay : launches_for(row_blocks > 1)) {
     params.relay = relay;
     ONCHIP_TRY(launch({.kernel = kernel,
-                       .grid = dim3(plan.num_clusters * plan.cluster_size * plan.num_slices),
+                       .grid = dim3(plan.num_clusters * plan.cluster_size * row_blocks),
                        .num_threads = plan.num_warps * kWarpSize,
                        .cluster_size = plan.cluster_size,
                        .shared_bytes = plan.shared_bytes,

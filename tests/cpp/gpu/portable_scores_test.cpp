@@ -32,14 +32,36 @@ TEST_F(PortableSoftmax, EveryKindOfPlanMatchesTheReference) {
   expect_softmax_plans_match(as_portable(device));
 }
 
-TEST_F(PortableSoftmax, WideRowsMatchInPlaceAndApart) {
-  for (const bool in_place : {false, true}) {
-    Twin x(DType::kFloat32, {2, 50257});
-    Twin y(DType::kFloat32, {2, 50257});
-    Twin& out = in_place ? x : y;
-    reference::softmax({x.on_host(), {}, out.exact(), {}});
-    require(cuda::softmax({x.on_gpu(), {}, out.on_gpu(), {}}, as_portable(gpu_info())));
-    EXPECT_TRUE(out.matches_exact()) << "in place: " << in_place;
+TEST_F(PortableSoftmax, WideRowsHaveTheSameBitsInPlace) {
+  constexpr int64_t kCols = 70001;
+  const cuda::DeviceInfo device = as_portable(gpu_info());
+  const auto bytes_of = [](const Tensor& tensor) {
+    std::vector<std::byte> bytes(2 * kCols * size_of(tensor.dtype));
+    require(cudaMemcpy(bytes.data(), tensor.data, bytes.size(), cudaMemcpyDefault));
+    return bytes;
+  };
+  for (const DType dtype : kFloatDTypes) {
+    for (const Causal causal : {Causal::kNone, Causal::kBottomRight}) {
+      Twin x(dtype, {2, kCols});
+      Twin y(dtype, {2, kCols});
+      const ScoreOptions options{.causal = causal};
+      reference::softmax({x.on_host(), {}, y.exact(), options});
+      const auto expect_same_bits = [&](const auto& run) {
+        const Twin both(dtype, {2, kCols});
+        y.poison();
+        run({x.on_gpu(), {}, y.on_gpu(), options});
+        run({both.on_gpu(), {}, both.on_gpu(), options});
+        EXPECT_TRUE(y.matches_exact());
+        EXPECT_TRUE(bytes_of(both.on_gpu()) == bytes_of(y.on_gpu())) << dtype;
+      };
+      expect_same_bits([&](const SoftmaxProblem& p) { require(cuda::softmax(p, device)); });
+      const cuda::SoftmaxShape shape = cuda::shape_of({x.on_gpu(), {}, y.on_gpu(), options});
+      for (const cuda::SoftmaxPlan& plan : cuda::candidate_plans(shape, device)) {
+        SCOPED_TRACE(std::to_string(plan.num_slices) + " slices");
+        expect_same_bits(
+            [&](const SoftmaxProblem& p) { require(cuda::launch_plan(p, plan, device)); });
+      }
+    }
   }
 }
 

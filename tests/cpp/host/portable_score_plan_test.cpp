@@ -43,7 +43,7 @@ void expect_holds(const SoftmaxPlan& plan, const SoftmaxShape& shape, const Devi
   ASSERT_LE(plan.num_warps * kWarpSize * plan.tile.registers, kSmRegisters);
   ASSERT_LE(plan.shared_bytes, device.block_shared_bytes);
   if (plan.num_slices == 1) return;
-  ASSERT_TRUE(plan.tile.relays && !shape.in_place && shape.order <= RowOrder::kUnaligned);
+  ASSERT_TRUE(plan.tile.relays && shape.order <= RowOrder::kUnaligned);
   ASSERT_EQ(plan.num_members(), plan.num_warps * kWarpSize);
   ASSERT_LE(plan.num_slices, plan.num_members());
   ASSERT_LE(num_members * run + run - 1, shape.cols);
@@ -57,8 +57,7 @@ TEST(PortableSoftmaxPlans, HoldEveryColumnOfEveryRow) {
                              .cols = any_size(random, 1e9),
                              .element_bytes = random() % 2 == 0 ? 2 : 4,
                              .order = static_cast<RowOrder>(random() % 4),
-                             .masked = random() % 2 == 0,
-                             .in_place = random() % 4 == 0};
+                             .masked = random() % 2 == 0};
     const std::vector plans = candidate_plans(shape, device);
     ASSERT_FALSE(plans.empty()) << shape.cols;
     for (const SoftmaxPlan& plan : plans) expect_holds(plan, shape, device);
