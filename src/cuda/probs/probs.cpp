@@ -5,6 +5,7 @@
 #include "core/math.h"
 #include "cuda/plan/cache.h"
 #include "cuda/probs/params.h"
+#include "cuda/probs_portable/probs.h"
 #include "cuda/runtime/launch.h"
 #include "cuda/runtime/tensor_map.h"
 
@@ -28,10 +29,6 @@ Status map_rows(const Tensor& tensor, int box_rows, CUtensorMap& map) {
   };
   return encode_swizzled(tensor.data,
                          {dim(3, kChunkInputs), dim(2, box_rows), dim(1, 1), dim(0, 1)}, map);
-}
-
-HeadStrides strides_of(const Tensor& tensor) {
-  return {tensor.strides[0], tensor.strides[1], tensor.strides[2], tensor.strides[3]};
 }
 
 Status check_limits(const AttentionProblem& problem) {
@@ -81,24 +78,28 @@ ProbsShape shape_of(const AttentionProblem& problem) {
           .aligned = problem.reduce != Reduce::kNone || is_copyable(problem.out)};
 }
 
+ProbsTask task_of(const AttentionProblem& problem) {
+  const Shape& q = problem.q.shape;
+  const Shape& k = problem.k.shape;
+  return {.rule = score_rule(problem.options, problem.mask, q[2], k[2], 2),
+          .batch_heads = static_cast<int>(q[1]),
+          .by_batch_heads = Divisor(static_cast<int>(q[1])),
+          .by_group_heads = Divisor(static_cast<int>(q[1] / k[1])),
+          .num_keys = static_cast<int>(k[2]),
+          .head_dim = static_cast<int>(q[3]),
+          .reduce = problem.reduce,
+          .out = problem.out.data,
+          .out_strides = strides_of(problem.out),
+          .mask_strides = problem.mask ? strides_of(*problem.mask) : HeadStrides{},
+          .stats = static_cast<SavedStats*>(problem.scratch)};
+}
+
 Status launch_plan(const AttentionProblem& problem, const ProbsPlan& plan,
                    const DeviceInfo& device) {
   const ProbsShape shape = shape_of(problem);
-  const auto batch_heads = static_cast<int>(problem.q.shape[1]);
   ProbsParams params{
-      .out_is_aligned = problem.reduce == Reduce::kNone && shape.aligned,
-      .plan = plan,
-      .rule = score_rule(problem.options, problem.mask, shape.num_queries, shape.num_keys, 2),
-      .batch_heads = batch_heads,
-      .by_batch_heads = Divisor(batch_heads),
-      .by_group_heads = Divisor(shape.group_heads),
-      .num_keys = shape.num_keys,
-      .head_dim = shape.head_dim,
-      .reduce = problem.reduce,
-      .out = problem.out.data,
-      .out_strides = strides_of(problem.out),
-      .mask_strides = problem.mask ? strides_of(*problem.mask) : HeadStrides{},
-      .stats = static_cast<SavedStats*>(problem.scratch)};
+      {.out_is_aligned = problem.reduce == Reduce::kNone && shape.aligned, .plan = plan},
+      task_of(problem)};
   if (shape.num_queries > 0) ONCHIP_TRY(map_rows(problem.q, kTileQueries, params.q));
   ONCHIP_TRY(map_rows(problem.k, plan.kernel.keys, params.k));
   if (params.out_is_aligned) ONCHIP_TRY(map_rows(problem.out, kWarpQueries, params.out_map));
@@ -118,6 +119,7 @@ Status launch_plan(const AttentionProblem& problem, const ProbsPlan& plan,
 
 Status attention_probs(const AttentionProblem& problem, const DeviceInfo& device) {
   ONCHIP_TRY(check_limits(problem));
+  if (device.portable) return portable_attention_probs(problem, device);
   const ProbsShape shape = shape_of(problem);
   for (const ProbsPlan& plan :
        cached_plan(std::pair(shape, device.index), [&] { return plan_probs(shape, device); })) {
