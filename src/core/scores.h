@@ -76,6 +76,15 @@ class Band {
     return {first_end_ + queries.end - 1 - window_, end};
   }
 
+  // With the roles swapped: it gives the queries that see each key.
+  [[nodiscard]] constexpr Band transposed() const {
+    Band band({}, num_keys_, num_queries_);
+    band.first_end_ =
+        static_cast<Int>(std::min<int64_t>(int64_t{window_} - first_end_ + 1, num_queries_));
+    band.window_ = band.first_end_ + first_end_ - 1;
+    return band;
+  }
+
   [[nodiscard]] constexpr Int num_queries() const { return num_queries_; }
 
  private:

@@ -109,6 +109,11 @@ class ScoreTile {
     exponentiate(rows, {rows[0].log2_sum(), rows[1].log2_sum()}, rate);
   }
 
+  // Whether rounding these products of rate and peak costs no more than the scores' own rounding.
+  __device__ static bool can_fuse(float first, float second) {
+    return __all_sync(~0U, !(fmaxf(fabsf(first), fabsf(second)) > 256));
+  }
+
  private:
   // Adds the scores' weights against the peaks so far, which saves finding their own. False, with
   // nothing changed, if some score of the warp is too far above those.
@@ -121,11 +126,6 @@ class ScoreTile {
     if (!__all_sync(~0U, sums[0] + sums[1] < kMaxSum)) return false;
     for (int r = 0; r < kThreadRows; ++r) rows[r].add(sums[r]);
     return true;
-  }
-
-  // Whether rounding these products of rate and peak costs no more than the scores' own rounding.
-  __device__ static bool can_fuse(float first, float second) {
-    return __all_sync(~0U, !(fmaxf(fabsf(first), fabsf(second)) > 256));
   }
 
   template <class Term>

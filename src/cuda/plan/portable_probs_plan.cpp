@@ -3,25 +3,12 @@
 #include <cmath>
 
 #include "core/math.h"
+#include "cuda/plan/tuning.h"
 
 namespace onchip::cuda {
 namespace {
 
-// Microseconds: a least-squares fit to the times of all plans of 101 shapes, on an H100 SXM.
-namespace cost {
-constexpr double kLaunch = 1.3;
-constexpr double kLockstep = 1.2;  // eight warps that share their barriers, over four
-
-struct Block {
-  double start, load;             // for each launch, and each chunk that streams by
-  double tile, chunk, mask;       // for each product
-  double store, unaligned, rank;  // for each tile of results, and each inbox
-};
-
-// What a block takes of its SM, by team, and how long it takes alone, by tile of a warp.
-constexpr Block kBusy{0.63, 0, 0.16, 0.28, 0.59, 0.11, 0.48, 0.32};
-constexpr Block kAlone{0.97, 0.6, 0.55, 0.068, 1.9, 0.39, 0.17, 0};
-}  // namespace cost
+namespace cost = tuning::portable_probs_cost;
 
 // `share` of the block's steps are computed.
 double block_us(const cost::Block& us, const PortableProbsPlan& plan, const ProbsShape& shape,

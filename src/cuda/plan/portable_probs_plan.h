@@ -64,10 +64,8 @@ struct PortableProbsPlan {
 
 // The queries that see some of the keys.
 constexpr Interval<int> queries_seeing(Interval<int> keys, const Band<int>& band) {
-  const Interval<int> first = band.any_keys_of({0, 1});  // each query moves both ends on by one
-  const int64_t end = std::min<int64_t>(int64_t{keys.end} - first.begin, band.num_queries());
-  const int begin = std::max(keys.begin - first.end + 1, 0);
-  return {begin, static_cast<int>(std::max<int64_t>(end, begin))};
+  const auto [begin, end] = band.transposed().any_keys_of(keys).within({0, band.num_queries()});
+  return {begin, std::max(begin, end)};
 }
 
 std::vector<PortableProbsPlan> candidate_plans(const PortableProbsShape& shape,

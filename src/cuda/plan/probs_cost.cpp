@@ -48,16 +48,20 @@ double block_us(const ProbsPlan& plan, const ProbsShape& shape, double share, in
                        only_if(waits, 1.0 * items / job * ceil_div(job, schedule.teams))) +
       only_if(plan.kernel.streams && straddles, cost::kStraddleTurns);
   const double bare_loads = plan.num_stages == 1 && !plan.kernel.streams ? jobs : 1;
+  // Blocks that sweep twice, round after round, end up all writing at once.
+  const double drag = 1 + only_if(plan.kernel.num_sweeps() > 1,
+                                  cost::kRoundDrag * std::min(turns - 1, cost::kDragRounds));
   return cost::kBlock + cost::kTeam * schedule.teams +
          cost::kByte * (bare_loads * plan.stage_bytes + schedule.teams * plan.query_bytes) +
          cost::kKeySwap * (bare_loads - 1) + only_if(folds(shape.pass), cost::kClose * jobs) +
-         soft_max_of(1.0 * items * sm_blocks * item_us(cost::kBusy, plan, shape, share),
-                     turns * item_us(cost::kAlone, plan, shape, share));
+         drag * soft_max_of(1.0 * items * sm_blocks * item_us(cost::kBusy, plan, shape, share),
+                            turns * item_us(cost::kAlone, plan, shape, share));
 }
 
 }  // namespace
 
-double estimate_us(const ProbsPlan& plan, const ProbsShape& shape, const DeviceInfo& device) {
+double estimate_us(const ProbsPlan& plan, const ProbsShape& given, const DeviceInfo& device) {
+  const ProbsShape shape = as_run_by(plan.kernel, given);
   const ScoreSchedule& schedule = plan.schedule;
   const bool writes = shape.pass == Pass::kProbs;
   const double load = 1.0 * schedule.num_clusters * schedule.num_ranks / plan.cluster_size /

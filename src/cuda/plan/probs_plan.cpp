@@ -44,7 +44,9 @@ bool lay_out(ProbsPlan& plan, const ProbsShape& shape, int most_bytes) {
                          ? plan.cluster_size * kWarpQueries * stats_bytes(plan.kernel.general)
                          : 0;
   const int queries_bytes = schedule.teams * plan.query_bytes;
-  const int spans_bytes = shape.pass == Pass::kStats ? 0 : num_warps * plan.num_spans * kSpanBytes;
+  const int spans_bytes = plan.kernel.transposes()     ? kMaxKeyStages * kColumnStatsBytes
+                          : shape.pass == Pass::kStats ? 0
+                                                       : num_warps * plan.num_spans * kSpanBytes;
   const int rest = kSwizzleBytes + queries_bytes + spans_bytes + num_warps * 2 * plan.inbox_bytes;
   const int most_jobs = ceil_div(schedule.first_item(1) - schedule.grain, schedule.job_items) + 1;
   plan.num_stages = std::min({(most_bytes - rest) / plan.stage_bytes, kMaxKeyStages,
@@ -80,13 +82,23 @@ void add_plans(ProbsPlan plan, const ProbsShape& shape, const DeviceInfo& device
 
 }  // namespace
 
-std::vector<ProbsPlan> candidate_plans(const ProbsShape& shape, const DeviceInfo& device) {
+ProbsShape as_run_by(const ProbsKernel& kernel, ProbsShape shape) {
+  if (!kernel.transposes()) return shape;
+  std::swap(shape.num_queries, shape.num_keys);
+  shape.pass = Pass::kStats;
+  shape.group_heads = 1;
+  return shape;
+}
+
+std::vector<ProbsPlan> candidate_plans(const ProbsShape& given, const DeviceInfo& device) {
   std::vector<ProbsPlan> plans;
   for (const ProbsKernel& kernel : kProbsKernels) {
-    if (kernel.pass != shape.pass || kernel.general != shape.general) continue;
+    if (kernel.pass != given.pass || kernel.general != given.general) continue;
+    const ProbsShape shape = as_run_by(kernel, given);
     const int key_tiles = ceil_div(shape.num_keys, kernel.keys);
-    const int most_ranks =
-        shape.pass == Pass::kFold ? key_tiles : std::min(key_tiles, kMaxClusterSize);
+    const int most_ranks = shape.pass == Pass::kFold
+                               ? key_tiles
+                               : std::min(key_tiles, kernel.transposes() ? 1 : kMaxClusterSize);
     for (int ranks = kernel.streams ? 1 : key_tiles; ranks <= most_ranks; ++ranks) {
       const int cluster_size = shape.pass == Pass::kFold ? 1 : ranks;
       if (device.max_clusters[cluster_size] == 0) continue;

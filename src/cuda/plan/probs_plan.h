@@ -20,6 +20,9 @@ inline constexpr int kMaxKeyStages = 4;
 inline constexpr int kSpanKeys = 128;
 inline constexpr int kSpanBytes = 2 * kWarpQueries * kSpanKeys;
 
+// Beside each stage of a transposed fold.
+inline constexpr int kColumnStatsBytes = 8 * kSpanKeys + kVectorBytes;
+
 // What one launch does. Key scores take one, if the cluster holds the keys, or the last two.
 enum class Pass : int32_t { kProbs, kStatsAndFold, kStats, kFold };
 
@@ -34,6 +37,7 @@ struct ProbsKernel {
 
   bool operator==(const ProbsKernel&) const = default;
 
+  [[nodiscard]] constexpr bool transposes() const { return streams && pass == Pass::kFold; }
   [[nodiscard]] constexpr int num_sweeps() const { return streams && pass == Pass::kProbs ? 2 : 1; }
 };
 
@@ -47,7 +51,7 @@ inline constexpr std::array kProbsKernels = {
     ProbsKernel{.pass = Pass::kStatsAndFold, .general = true},
     ProbsKernel{.pass = Pass::kStats, .streams = true, .max_teams = 4},
     ProbsKernel{.pass = Pass::kStats, .streams = true, .general = true},
-    ProbsKernel{.pass = Pass::kFold, .keys = 256},
+    ProbsKernel{.pass = Pass::kFold, .streams = true, .max_teams = 4},
     ProbsKernel{.pass = Pass::kFold},
     ProbsKernel{.pass = Pass::kFold, .general = true}};
 
@@ -65,6 +69,9 @@ struct ProbsShape {
   // NOLINTNEXTLINE: clang-tidy 14 faults the code that the compiler writes
   auto operator<=>(const ProbsShape&) const = default;
 };
+
+// A transposed fold runs as the stats of the transposed scores would.
+ProbsShape as_run_by(const ProbsKernel& kernel, ProbsShape shape);
 
 struct ProbsPlan {
   ProbsKernel kernel{};

@@ -162,4 +162,20 @@ inline constexpr Item kBusy{0.009, 0.44, 0, 0.97, 0, 0.048, 0.61, 0.12, 0, 0.023
 inline constexpr Item kAlone{0.24, 0.38, 0.22, 2.1, 1.1e-05, 0.064, 0.99, 0.2, 1.1, 0, 1.5};
 }  // namespace probs_cost
 
+// The terms in portable_probs_plan.cpp, fitted likewise.
+namespace portable_probs_cost {
+inline constexpr double kLaunch = 1.3;
+inline constexpr double kLockstep = 1.2;  // eight warps that share their barriers, over four
+
+struct Block {
+  double start, load;             // for each launch, and each chunk that streams by
+  double tile, chunk, mask;       // for each product
+  double store, unaligned, rank;  // for each tile of results, and each inbox
+};
+
+// What a block takes of its SM, by team, and how long it takes alone, by tile of a warp.
+inline constexpr Block kBusy{0.63, 0, 0.16, 0.28, 0.59, 0.11, 0.48, 0.32};
+inline constexpr Block kAlone{0.97, 0.6, 0.55, 0.068, 1.9, 0.39, 0.17, 0};
+}  // namespace portable_probs_cost
+
 }  // namespace onchip::cuda::tuning

@@ -82,7 +82,7 @@ struct ProbsBlock {
         inbox_full(0).init(1);
         inbox_full(1).init(1);
       } else {
-        keys_ready(loader).init(1);
+        keys_ready(loader).init(p.plan.kernel.transposes() ? 1 + kWarpSize : 1);
         keys_free(loader).init(num_consumer_threads());
         queries_ready(loader).init(1);
         queries_free(loader).init(kTeamThreads);

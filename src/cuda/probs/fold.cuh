@@ -8,6 +8,11 @@
 
 namespace onchip::cuda {
 
+template <Reduce kReduce, class T>
+__device__ T fold_two(T a, T b) {
+  return kReduce == Reduce::kSum ? a + b : ptx::max_or_nan(a, b);
+}
+
 // `Block::totals(warp)` is shared memory for kKeys doubles, and `Block::meet(parity)` a barrier for
 // the consumers.
 template <class Block, int kKeys, bool kGeneral, Reduce kReduce>
@@ -22,11 +27,11 @@ class KeyFolder {
     float(&folded)[kCount] = weights[0];
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      folded[i] = combine(weights[0][i] * factors[0], weights[1][i] * factors[1]);
+      folded[i] = fold_two<kReduce>(weights[0][i] * factors[0], weights[1][i] * factors[1]);
     }
     if constexpr (!kFoldsLanesLast) fold_lanes(folded);
 #pragma unroll
-    for (int i = 0; i < kNumTotals; ++i) totals_[i] = combine(totals_[i], folded[i]);
+    for (int i = 0; i < kNumTotals; ++i) totals_[i] = fold_two<kReduce>(totals_[i], folded[i]);
     if (++num_added_ == kMostAdded) save();
   }
 
@@ -43,7 +48,7 @@ class KeyFolder {
       double total = 0;
 #pragma unroll 4
       for (int warp = 0; warp < num_threads / kWarpSize; ++warp) {
-        total = combine(total, saved(warp)[key]);
+        total = fold_two<kReduce>(total, saved(warp)[key]);
       }
       const auto result = static_cast<float>(total);
       if (first_key + key < p_.num_keys) out[(first_key + key) * p_.out_strides.col] = result;
@@ -64,7 +69,8 @@ class KeyFolder {
   // Moves the totals to fp64 in shared memory.
   __device__ void save() {
     if constexpr (kFoldsLanesLast) fold_lanes(totals_);
-    for (int i = 0; i < kKept; ++i) own_saved(i) = combine(own_saved(i), double{totals_[i]});
+    for (int i = 0; i < kKept; ++i)
+      own_saved(i) = fold_two<kReduce>(own_saved(i), double{totals_[i]});
 #pragma unroll
     for (float& total : totals_) total = 0;
     num_added_ = 0;
@@ -86,11 +92,6 @@ class KeyFolder {
     halve<kKept, 4>(folded);
   }
 
-  template <class T>
-  __device__ static T combine(T a, T b) {
-    return kReduce == Reduce::kSum ? a + b : ptx::max_or_nan(a, b);
-  }
-
   // Of two lanes kDistance apart, one takes over the first kHalf keys and the other the next.
   template <int kHalf, int kDistance>
   __device__ void halve(float (&folded)[kCount]) const {
@@ -99,7 +100,8 @@ class KeyFolder {
     for (int i = 0; i < kHalf; ++i) {
       const float low = folded[i];
       const float high = folded[kHalf + i];
-      folded[i] = combine(upper ? high : low, __shfl_xor_sync(~0U, upper ? low : high, kDistance));
+      folded[i] = fold_two<kReduce>(upper ? high : low,
+                                    __shfl_xor_sync(~0U, upper ? low : high, kDistance));
     }
   }
 

@@ -11,6 +11,7 @@
 #include "cuda/probs/held.cuh"
 #include "cuda/probs/load.cuh"
 #include "cuda/probs/streamed.cuh"
+#include "cuda/probs/transposed.cuh"
 
 namespace onchip::cuda {
 
@@ -22,13 +23,20 @@ __global__ void __launch_bounds__((kTeams + 1) * kTeamThreads, 1)
   block.init_barriers<folds(kKernel.pass)>();
   if (block.team() == p.plan.schedule.teams) {
     ptx::give_up_registers<kTeams>();
+    if constexpr (kKernel.transposes()) {
+      if (block.warp % kGroupWarps == 2)
+        load_column_stats<typename Team<Element, kKernel>::Tile>(p, block);
+    }
     load_operands<kKernel>(p, block);
     ptx::wait_for_preceding_kernel();
     ptx::release_next_kernel();
   } else {
     ptx::take_registers<kTeams>();
     ptx::wait_for_preceding_kernel();
-    if constexpr (kKernel.streams) {
+    if constexpr (kKernel.transposes()) {
+      p.reduce == Reduce::kSum ? fold_transposed<Element, kKernel, Reduce::kSum>(p, block)
+                               : fold_transposed<Element, kKernel, Reduce::kMax>(p, block);
+    } else if constexpr (kKernel.streams) {
       run_streamed<Element, kKernel>(p, block);
     } else if constexpr (kKernel.pass == Pass::kProbs) {
       write_held<Element, kKernel>(p, block);

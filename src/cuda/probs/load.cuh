@@ -34,7 +34,8 @@ __device__ void load_keys(const ProbsParams& p, const ProbsBlock& block) {
   ptx::prefetch_tensor_map(&p.k);
   Cursor cursor;
   for (ScoreRounds rounds = block.rounds(kKernel.streams); rounds.next();) {
-    const HeadIndex index = key_head_of(p, p.plan.schedule.item(rounds.items().begin).head);
+    const int head = p.plan.schedule.item(rounds.items().begin).head;
+    const HeadIndex index = kKernel.transposes() ? HeadIndex(p, head) : key_head_of(p, head);
     const Interval<int> steps = kKernel.streams ? block.steps_of(rounds) : Interval{0, 1};
     ptx::wait_for_preceding_kernel();
     for (int sweep = 0; sweep < kNumSweeps; ++sweep) {
@@ -64,7 +65,8 @@ __device__ void load_queries(const ProbsParams& p, const ProbsBlock& block) {
     const ScoreItem item = schedule.item(i);
     if (!kKernel.streams && !p.rule.band.any_keys_of(item.queries()).meets(block.keys_of(0)))
       continue;
-    const HeadIndex index(p, item.head);
+    const HeadIndex index =
+        kKernel.transposes() ? key_head_of(p, item.head) : HeadIndex(p, item.head);
     ptx::wait_for_preceding_kernel();
     block.queries_free(team.stage).wait(parities >> team.stage & 1);
     parities ^= 1U << team.stage;

@@ -97,11 +97,19 @@ ProbsTask task_of(const AttentionProblem& problem) {
 Status launch_plan(const AttentionProblem& problem, const ProbsPlan& plan,
                    const DeviceInfo& device) {
   const ProbsShape shape = shape_of(problem);
-  ProbsParams params{
-      {.out_is_aligned = problem.reduce == Reduce::kNone && shape.aligned, .plan = plan},
-      task_of(problem)};
-  if (shape.num_queries > 0) ONCHIP_TRY(map_rows(problem.q, kTileQueries, params.q));
-  ONCHIP_TRY(map_rows(problem.k, plan.kernel.keys, params.k));
+  const int64_t out_bytes = int64_t{2} * shape.num_heads * shape.num_queries * shape.num_keys;
+  ProbsParams params{{.out_is_aligned = problem.reduce == Reduce::kNone && shape.aligned,
+                      .out_outgrows_cache = out_bytes > device.l2_bytes,
+                      .plan = plan},
+                     task_of(problem)};
+  const bool transposes = plan.kernel.transposes();
+  if (transposes) {
+    params.rule.band = params.rule.band.transposed();
+    params.num_keys = shape.num_queries;
+  }
+  if (shape.num_queries > 0)
+    ONCHIP_TRY(map_rows(transposes ? problem.k : problem.q, kTileQueries, params.q));
+  ONCHIP_TRY(map_rows(transposes ? problem.q : problem.k, plan.kernel.keys, params.k));
   if (params.out_is_aligned) ONCHIP_TRY(map_rows(problem.out, kWarpQueries, params.out_map));
 
   const void* kernel = problem.q.dtype == DType::kFloat16 ? float16_probs_kernel(plan.kernel)

@@ -6,6 +6,7 @@
 
 #include "cuda/probs/block.cuh"
 #include "cuda/probs/span.cuh"
+#include "cuda/ptx/cache.cuh"
 
 namespace onchip::cuda {
 
@@ -45,10 +46,9 @@ class SpanWriter {
     if (ptx::elect_one()) {  // always the same lane, so its groups are the ones to wait for
 #pragma unroll 1
       for (int key = 0; key < num_keys; key += kChunkInputs) {
-        const int32_t corner[] = {place_.first_key + key, place_.first_query, index.head,
-                                  index.batch};
-        isa::cp_async_bulk_tensor(isa::space_global, isa::space_shared, &p_.out_map, corner,
-                                  ptx::shared_pointer<char>(span(0) + span_offset(0, key)));
+        ptx::store_box(
+            &p_.out_map, int4{place_.first_key + key, place_.first_query, index.head, index.batch},
+            span(0) + span_offset(0, key), ptx::l2_policy(/*read_once=*/p_.out_outgrows_cache));
       }
       isa::cp_async_bulk_commit_group();
     }

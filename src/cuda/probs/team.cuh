@@ -48,6 +48,7 @@ class Team {
   }
   __device__ void free_queries() const { block_.queries_free(block_.team()).arrive(); }
 
+  __device__ int key_stage() const { return keys_.stage; }
   __device__ void await_keys() const { block_.keys_ready(keys_.stage).wait(keys_.parity); }
   __device__ void free_keys() {
     block_.keys_free(keys_.stage).arrive();

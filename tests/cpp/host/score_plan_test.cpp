@@ -80,6 +80,11 @@ TEST(Band, JudgesTilesAsItsRowsDo) {
       const Interval<int> seen = band.keys_of(query);
       count += std::max(std::min(seen.end, keys.end) - std::max(seen.begin, keys.begin), 0);
     }
+    int transposed_count = 0;
+    for (int key = keys.begin; key < std::min(keys.end, 9); ++key) {
+      transposed_count += std::max(band.transposed().keys_of(key).within(queries).size(), 0);
+    }
+    ASSERT_EQ(transposed_count, count);
     ASSERT_TRUE(count == 0 || band.any_keys_of(queries).meets(keys));
     ASSERT_EQ(band.common_keys_of(queries).holds(keys),
               count == (queries.end - queries.begin) * (keys.end - keys.begin));
@@ -133,7 +138,9 @@ TEST(ProbsPlans, VisitEveryTileOnceAndLoadWhatIsVisible) {
       ASSERT_LE(plan.shared_bytes, device.block_shared_bytes);
       ASSERT_GT(device.max_clusters[plan.cluster_size], 0);
       if (random() % 8 != 0) continue;
-      expect_covers(plan, shape, Band(options, shape.num_queries, shape.num_keys));
+      const Band band(options, shape.num_queries, shape.num_keys);
+      expect_covers(plan, as_run_by(plan.kernel, shape),
+                    plan.kernel.transposes() ? band.transposed() : band);
     }
     for (const ProbsPlan& plan : plan_probs(shape, device)) ASSERT_GT(plan.shared_bytes, 0);
   }
