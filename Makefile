@@ -38,6 +38,9 @@ wheel: $(VENV)/ready
 unit: build wheel
 	ctest --test-dir $(BUILD) --verbose
 	ONCHIP_BUILD_DIR=$(abspath $(BUILD)) python -m pytest
+	if nvidia-smi -L >/dev/null 2>&1; then ONCHIP_CUDA_TARGET=portable python -m pytest \
+	  tests/python/test_errors.py tests/python/test_linear*.py tests/python/test_runtime.py \
+	  tests/python/test_scores*.py; fi
 
 # Needs a GPU. The last two tools are too slow for whole-device grids, synccheck cannot follow a
 # cluster of more than 8 blocks, and all three keep kernels from overlapping as Settled needs.

@@ -47,6 +47,8 @@ class Backend {
   virtual Status fence(Device device, Stream stream) const = 0;
 
   virtual Status linear(const LinearProblem& problem) const = 0;
+  // Refuses what `linear` would refuse for the place of x in memory.
+  virtual Status check_linear(const LinearProblem& /*problem*/) const { return Status::ok(); }
   // With less, the call is slower.
   virtual Status linear_scratch_bytes(const LinearProblem& /*problem*/, int64_t& num_bytes) const {
     num_bytes = 0;

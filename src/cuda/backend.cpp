@@ -96,6 +96,12 @@ class CudaBackend final : public Backend {
     });
   }
 
+  Status check_linear(const LinearProblem& problem) const override {
+    const Gpu* gpu = nullptr;
+    ONCHIP_TRY(find_gpu(problem.w.device.index, gpu));
+    return gpu->info.portable ? Status::ok() : cuda::check_linear(problem, gpu->info);
+  }
+
   Status linear_scratch_bytes(const LinearProblem& problem, int64_t& num_bytes) const override {
     const Gpu* gpu = nullptr;
     ONCHIP_TRY(find_gpu(problem.w.device.index, gpu));

@@ -1,5 +1,7 @@
 #include "ops/linear.h"
 
+#include <utility>
+
 #include "ops/backends.h"
 #include "ops/weight.h"
 #include "reference/reference.h"
@@ -115,6 +117,12 @@ Status linear(const Tensor& x, const PackedWeight& w, const Tensor* bias, const 
   const std::array<Argument, 3> others{
       {{kOp, "x", x}, {kOp, "out", out}, {kOp, "bias", bias == nullptr ? x : *bias}}};
   ONCHIP_TRY(check_scratch(options.scratch, options.scratch.num_bytes, others));
+  // A later matrix may be refused for its alignment, and nothing may have been written by then.
+  bool is_first = true;
+  ONCHIP_TRY(for_each_matrix(tensors, [&](const Matrix& x_rows, const Matrix& y_rows) {
+    if (std::exchange(is_first, false)) return Status::ok();
+    return backend->check_linear({x_rows, w, {}, y_rows, options, stream});
+  }));
   return for_each_matrix(tensors, [&](const Matrix& x_rows, const Matrix& y_rows) {
     return backend->linear({x_rows, w, row_of(bias), y_rows, options, stream});
   });

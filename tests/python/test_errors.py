@@ -89,6 +89,17 @@ def test_act_order_rows_too_long_for_shared_memory(gpu):
         onchip.linear(x, w, split_k=1)
 
 
+def test_a_later_matrix_is_refused_before_the_first_is_written(gpu):
+    if "portable" in _core.device_name(0):
+        pytest.skip("the portable kernel takes rows of any length")
+    k = 2**17
+    x = gpu.random(4 * k + 1).as_strided((2, 2, k), (2 * k + 1, k, 1))
+    out = gpu.poisoned(2, 2, 8)
+    with pytest.raises(RuntimeError, match="too long for x without 16-byte aligned rows"):
+        onchip.linear(x, Layer.random(k, 8).weight(gpu.device), out=out, split_k=1)
+    assert out.isnan().all()
+
+
 @pytest.mark.parametrize(
     ("value", "output"),
     [("Portable", "portable kernels"), ("sm_80", "ONCHIP_CUDA_TARGET is 'sm_80'; unset it")],

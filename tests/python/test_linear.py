@@ -159,9 +159,9 @@ def test_empty_weights(backend):
         0,
     )
     bias = backend.random(20)
-    assert_equal(
-        onchip.linear(backend.random(3, 0), onchip.quantize(backend.random(20, 0)), bias), bias
-    )
+    w = onchip.quantize(backend.random(20, 0))
+    for invariant in (False, True):
+        assert_equal(onchip.linear(backend.random(3, 0), w, bias, batch_invariant=invariant), bias)
 
 
 @pytest.mark.parametrize("act_order", [False, True])
@@ -191,6 +191,14 @@ def test_batch_invariant_rows_keep_their_bits(backend, dtype, k, n, group_size, 
     whole = onchip.linear(x, w, bias, **options)
     for m in batches:
         assert_equal(onchip.linear(x[3 : 3 + m], w, bias, **options), whole[3 : 3 + m])
+
+
+def test_batch_invariant_zeros_keep_their_sign(gpu):
+    layer = Layer.constant(128, 4096, scale=-1.0)
+    x, bias = gpu.array(np.zeros((300, 128))), gpu.array(np.full(4096, -0.0))
+    w = layer.weight(gpu.device)
+    first, whole = (onchip.linear(x[:m], w, bias, batch_invariant=True) for m in (1, 300))
+    assert torch.equal(first[0].signbit(), whole[0].signbit())
 
 
 @pytest.mark.parametrize("needs_gradient", ["x", "bias"])

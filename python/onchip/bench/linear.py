@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--group-size", type=_group_size, default=128, help="-1 for whole rows (default: 128)")
     add("--zero-points", action="store_true", help="in place of symmetric weights")
     add("--act-order", action="store_true", help="scatter each group's inputs along K")
+    add("--batch-invariant", action="store_true", help="time onchip with that option")
     add("--peers", nargs="*", choices=peers.NAMES, help="default: all that are installed")
 
 
@@ -42,13 +43,16 @@ def _layer_sets(
 
 
 class _Meter:
-    def __init__(self, console: Console, device: str, peer_names: list[str]) -> None:
+    def __init__(
+        self, console: Console, device: str, peer_names: list[str], invariant: bool
+    ) -> None:
+        self._invariant = invariant
         self._console, self._device, self._peer_names = console, device, peer_names
         self.bytes_per_us = timing.read_bytes_per_us(device)
 
     def row(self, name: str, subjects: list[Subject], m: int) -> Row:
         """The layers, called in turn."""
-        ours = [subject.onchip_calls(m) for subject in subjects]
+        ours = [subject.onchip_calls(m, batch_invariant=self._invariant) for subject in subjects]
         row: Row = {
             "layer": name,
             "m": m,
@@ -57,7 +61,10 @@ class _Meter:
             "peers_us": {peer: self._peer_us(peer, subjects, m) for peer in self._peer_names},
         }
         if self._device != "cpu":
-            apart = [subject.onchip_calls(m, overlap=False) for subject in subjects]
+            apart = [
+                subject.onchip_calls(m, overlap=False, batch_invariant=self._invariant)
+                for subject in subjects
+            ]
             row["pdl_off_us"] = timing.time_us(apart, self._device)
         if self._device != "cpu" and len(subjects) == 1:
             row["eager_us"] = timing.host_us(ours[0][0], self._device)
@@ -83,7 +90,7 @@ def measure(console: Console, args: argparse.Namespace, device: str) -> list[Row
     if missing := [name for name in names if name not in installed]:
         raise ValueError(f"{missing[0]} cannot run on {device} here; choose from {installed}")
     batches = args.m or [1, 8, 16]
-    meter = _Meter(console, device, names)
+    meter = _Meter(console, device, names, args.batch_invariant)
     console.print(f"memory is read at {meter.bytes_per_us / 1e3:.0f} GB/s")
 
     rows, speedups = [], []

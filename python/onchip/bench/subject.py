@@ -27,13 +27,19 @@ class Subject:
         self._weights = Rotation(weight, weight.nbytes, device)
         self._peers: dict[str, tuple[peers.Prepared, Rotation[object]]] = {}
 
-    def onchip_calls(self, m: int, split_k: int | None = None, overlap: bool = True) -> list[Call]:
+    def onchip_calls(
+        self,
+        m: int,
+        split_k: int | None = None,
+        overlap: bool = True,
+        batch_invariant: bool = False,
+    ) -> list[Call]:
         x = self._x[:m]
 
         def run(weight: onchip.Weight) -> Array:
             if overlap:
-                return onchip.linear(x, weight, split_k=split_k)
-            return run_linear(x, weight, None, None, None, split_k, False, overlap=False)
+                return onchip.linear(x, weight, split_k=split_k, batch_invariant=batch_invariant)
+            return run_linear(x, weight, None, None, None, split_k, batch_invariant, overlap=False)
 
         y = run(self._weights.copies[-1])
         self._check("onchip", y, _samples.tolerance(y))

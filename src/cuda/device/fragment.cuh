@@ -49,7 +49,8 @@ class Bias {
   __device__ void start(float4 (&sums)[kRowTiles][kTokenTiles]) const {
     static_assert(kRowTiles * kTileRows <= kWarpSize);
     if (!applies_) return;
-    const float value = load() / Format<Element>::kGain;
+    // Never -0, which only some ways of adding the parts would keep.
+    const float value = __fadd_rn(load() / Format<Element>::kGain, 0);
     for (int r = 0; r < kRowTiles; ++r) {
       const float even = __shfl_sync(~0U, value, r * kTileRows + even_row_);
       const float odd = __shfl_sync(~0U, value, r * kTileRows + even_row_ + 1);

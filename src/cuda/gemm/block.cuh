@@ -32,6 +32,9 @@ struct GemmBlock {
   __device__ int strip(int r) const { return group() + r * p.plan.groups; }
   __device__ int tile(int r) const { return warp + r * p.plan.groups * kGroupWarps; }
 
+  __device__ bool shares_third(int num_strips) const {
+    return p.plan.shares_third && num_strips == 3;
+  }
   __device__ bool splits_k() const { return p.plan.cluster_size > 1; }
 
   __device__ Barrier stage_full(int stage) const { return {shared + 8 * stage}; }
@@ -67,7 +70,7 @@ __device__ void for_each_patch(const GemmParams& p, Visit visit) {
   const uint32_t step = isa::get_sreg_nclusterid_x();
 #pragma unroll 1
   for (uint32_t index = isa::get_sreg_clusterid_x(); index < p.num_patches; index += step) {
-    visit(p.plan.patch_at(p.num_rows, index));
+    visit(p.plan.patch_at(p.rows, index));
   }
 }
 

@@ -31,6 +31,9 @@ __device__ void consume(const GemmParams& p) {
     // Worked out again, since the largest tile has no registers to keep it in.
     const GemmBlock again(p);
     const PatchWriter<Element, kTile> writer(again, patch);
+    if constexpr (kTile.row_tiles == 2) {
+      if (again.shares_third(patch.num_strips)) writer.join_halves(sums);
+    }
     if (p.plan.stages_y) return writer.stage(sums);
     if (!again.splits_k()) return writer.store(sums);
     writer.send(sums);

@@ -24,7 +24,7 @@ __device__ void feed_ring(const GemmBlock& block, Copy copy) {
 template <GemmTile kTile>
 __device__ void load_weights(const GemmBlock& block) {
   const GemmParams& p = block.p;
-  const uint64_t policy = ptx::l2_policy(/*read_once=*/p.num_rows == 1);
+  const uint64_t policy = ptx::l2_policy(/*read_once=*/p.rows.count == 1);
   if (!p.w.settled) ptx::wait_for_preceding_kernel();
   int num_issued = 0;
   feed_ring(block, [&](Patch patch, int unit, uint32_t stage, Barrier full) {
@@ -41,14 +41,15 @@ __device__ void load_weights(const GemmBlock& block) {
   });
 }
 
-// As swizzled [chunk][token][64 inputs]. What lies past x's ends arrives as zeros.
+// As swizzled [chunk][token][64 inputs]. What lies past x's ends arrives as zeros. Tokens past the
+// patch's keep what the stage held before; their sums are dropped.
 template <GemmTile kTile>
 __device__ void load_x(const GemmBlock& block) {
   ptx::prefetch_tensor_map(&block.p.x);
   ptx::wait_for_preceding_kernel();
   ptx::release_next_kernel();
   feed_ring(block, [&](Patch patch, int unit, uint32_t stage, Barrier full) {
-    full.arrive_expecting(kTile.x_bytes());
+    full.arrive_expecting(block.p.rows.tokens * kUnitRowBytes);
     for (int chunk = 0; chunk < kUnitChunks; ++chunk) {
       isa::cp_async_bulk_tensor(
           isa::space_cluster, isa::space_global,

@@ -13,7 +13,7 @@ using GemmSums = float4[kTile.row_tiles][kTile.tokens() / kTileTokens];
 
 template <class Element, GemmTile kTile, int kRunLength>
 class GemmMultiplier {
-  static_assert(kTile.row_tiles <= 2);
+  static_assert(kTile.row_tiles == 1 || (kTile.row_tiles == 2 && kTile.max_groups == 2));
 
  public:
   __device__ GemmMultiplier(const GemmBlock& block, Cursor& next)
@@ -28,8 +28,13 @@ class GemmMultiplier {
   __device__ void run(GemmSums<kTile>& sums, int num_strips) {
     if (block_.units.size == 0) return;
     if (block_.strip(0) >= num_strips) return pass_stages_on();
-    const int record_step = block_.p.plan.groups * kGroupWarps * w_.record_bytes;
-    const bool has_second = kTile.row_tiles > 1 && __any_sync(~0U, block_.strip(1) < num_strips);
+    bool has_second = kTile.row_tiles > 1 && __any_sync(~0U, block_.strip(1) < num_strips);
+    const bool alternates = kTile.row_tiles > 1 && __any_sync(~0U, block_.shares_third(num_strips));
+    // With a shared strip, the second warpgroup's sums hold the bias of a fourth.
+    if (alternates && !has_second) {
+      for (float4& sum : sums[kTile.row_tiles - 1]) sum = {};
+    }
+    const int record_step = (alternates && !has_second ? 1 : 2) * kGroupWarps * w_.record_bytes;
     uint32_t next_stage = await_stage();
 #pragma unroll 1
     for (int left = block_.units.size; left > 0; --left) {
@@ -42,6 +47,7 @@ class GemmMultiplier {
       if (has_second) multiply_unit(sums[kTile.row_tiles - 1], stage + record_step, stage, [] {});
       multiply_unit(sums[0], stage, stage, look_ahead);
       free.arrive_after_loads();
+      has_second ^= alternates;
     }
   }
 
@@ -67,7 +73,8 @@ class GemmMultiplier {
     }
   }
 
-  // Calls `meanwhile` during the last product.
+  // Calls `meanwhile` during the last run's product. If it has two, then between them, which keeps
+  // the assembler from overlapping them with more registers than there are.
   template <class Meanwhile>
   __device__ void multiply_unit(float4* sums, uint32_t records, uint32_t x,
                                 Meanwhile meanwhile) const {
@@ -80,9 +87,10 @@ class GemmMultiplier {
       for (int product = 0; product < kTile.num_products; ++product) {
         float4 run_sums[kProductTiles];
         start_product(run_sums, weights, x, product * kTile.product_tokens, run * kRunSteps);
-        if (product == kTile.num_products - 1 && run == kNumRuns - 1) meanwhile();
+        if (kTile.num_products == 1 && run == kNumRuns - 1) meanwhile();
         ptx::wgmma_wait(run_sums);
         add_scaled(sums + product * kProductTiles, run_sums, scales);
+        if (product + 1 < kTile.num_products && run == kNumRuns - 1) meanwhile();
       }
     }
   }

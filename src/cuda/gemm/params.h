@@ -16,7 +16,7 @@ struct GemmParams {
   GemmPlan plan;
   int m = 0;
   int n = 0;
-  int num_rows = 0;  // of patches
+  TokenRows rows;
   int num_patches = 0;
 
   DeviceWeight w;

@@ -17,7 +17,30 @@ class PatchWriter {
         p_(block.p),
         patch_(patch),
         row_(patch.first_tile * kTileRows + block.lane / 4 * 2),
-        token_(patch.first_token + block.lane % 4 * 2) {}
+        token_(patch.first_token + block.lane % 4 * 2),
+        token_end_(min(patch.first_token + p_.rows.tokens, p_.m)) {}
+
+  // Hands the second warpgroup's half of a shared strip to the first.
+  __device__ void join_halves(GemmSums<kTile>& sums) const {
+    const auto sync_groups = [] { ptx::await(1 + kTile.max_groups, 2 * kGroupThreads); };
+    const uint32_t first = (block_.splits_k() ? block_.ring() : block_.past_ring()) +
+                           threadIdx.x % kGroupThreads * sizeof(float4);
+    const auto half = [&](int t) -> float4& {
+      return *ptx::shared_pointer<float4>(first + t * kGroupThreads * sizeof(float4));
+    };
+    isa::cp_async_bulk_wait_group_read(isa::n32_t<0>{});
+    sync_groups();  // nothing else still lies there
+    if (block_.group() == 1) {
+#pragma unroll
+      for (int t = 0; t < kTokenTiles; ++t) half(t) = sums[1][t];
+    }
+    sync_groups();  // the half is there
+    if (block_.group() == 0) {
+#pragma unroll
+      for (int t = 0; t < kTokenTiles; ++t) add_to(sums[1][t], half(t));
+    }
+    sync_groups();  // and has been read
+  }
 
   __device__ void store(const GemmSums<kTile>& sums) const {
     with_store([&](auto store) { for_each_store(sums, store); });
@@ -105,8 +128,8 @@ class PatchWriter {
       const int token = token_ + (own.begin + index - tile * p_.plan.token_tiles) * kTileTokens;
       parts[i] = inbox(index < own.size ? index : first);
       addresses[i] = address_of(row, token);
-      rows_left[i] = index < own.size && token < p_.m ? p_.n - row : 0;
-      tokens_left[i] = p_.m - token;
+      rows_left[i] = index < own.size && token < token_end_ ? p_.n - row : 0;
+      tokens_left[i] = token_end_ - token;
       ptx::compute_now(parts[i], addresses[i], rows_left[i], tokens_left[i]);
     }
     block_.inbox_full().wait(0);
@@ -165,7 +188,7 @@ class PatchWriter {
     const int64_t step = kTileTokens * p_.y.row_stride * p_.y.element_bytes;
     for_each_strip([&](int r) {
       const int row = row_ + block_.tile(r) * kTileRows;
-      const int num_tokens = row < p_.n ? p_.m - token_ : 0;
+      const int num_tokens = row < p_.n ? token_end_ - token_ : 0;
       char* address = address_of(row, token_);
 #pragma unroll
       for (int t = 0; t < kTokenTiles; ++t, address += step) {
@@ -180,6 +203,7 @@ class PatchWriter {
   const Patch patch_;
   const int row_;  // this thread's first, were its tile the patch's first
   const int token_;
+  const int token_end_;
 };
 
 }  // namespace onchip::cuda

@@ -88,6 +88,10 @@ int64_t scratch_bytes_of(const GemmPlan& plan, const LinearProblem& problem) {
   return std::min(problem.x.rows, most_launch_tokens(plan.tokens)) * plan.ordered_row_bytes;
 }
 
+bool takes_gemm(const Route& route, const LinearProblem& problem) {
+  return route.gemm && scratch_bytes_of(*route.gemm, problem) <= problem.options.scratch.num_bytes;
+}
+
 }  // namespace
 
 LinearShape shape_of(const LinearProblem& problem) {
@@ -121,12 +125,16 @@ int64_t linear_scratch_bytes(const LinearProblem& problem, const DeviceInfo& dev
   return route.gemm ? scratch_bytes_of(*route.gemm, problem) : 0;
 }
 
+Status check_linear(const LinearProblem& problem, const DeviceInfo& device) {
+  const Route route = find_route(problem, device);
+  return takes_gemm(route, problem) || route.small_batch ? Status::ok() : no_plan(problem, device);
+}
+
 Status linear(const LinearProblem& problem, const DeviceInfo& device) {
-  const auto [gemm, small_batch] = find_route(problem, device);
-  if (gemm && scratch_bytes_of(*gemm, problem) <= problem.options.scratch.num_bytes) {
-    return launch_in_parts(problem, *gemm, device);
-  }
-  return small_batch ? launch_in_parts(problem, *small_batch, device) : no_plan(problem, device);
+  const Route route = find_route(problem, device);
+  if (takes_gemm(route, problem)) return launch_in_parts(problem, *route.gemm, device);
+  if (route.small_batch) return launch_in_parts(problem, *route.small_batch, device);
+  return no_plan(problem, device);
 }
 
 }  // namespace onchip::cuda

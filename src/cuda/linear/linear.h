@@ -11,6 +11,7 @@ LinearShape shape_of(const LinearProblem& problem);
 // Runs any plan for shape_of(problem), on the current device.
 Status launch_plan(const LinearProblem& problem, const LinearPlan& plan, const DeviceInfo& device);
 
+Status check_linear(const LinearProblem& problem, const DeviceInfo& device);
 int64_t linear_scratch_bytes(const LinearProblem& problem, const DeviceInfo& device);
 
 // With the kernel and the plan that the planners choose.

@@ -39,12 +39,13 @@ GemmPlan complete(const GemmChoice& choice, const LinearShape& shape, const Devi
   plan.strips = ceil_div(count_strips(shape), choice.num_columns);
   plan.num_wide = count_strips(shape) - (plan.strips - 1) * choice.num_columns;
   plan.groups = std::min(plan.strips, choice.tile.max_groups);
+  plan.shares_third = choice.tile.row_tiles == 2 && (choice.stages_y || choice.cluster_size > 1);
   plan.num_tiles = shape.num_tiles;
   plan.num_units = shape.num_units;
   plan.block_units = ceil_div(shape.num_units, choice.cluster_size);
   plan.ordered_row_bytes = shape.streamable ? 0 : shape.num_units * kUnitRowBytes;
   // A band's x stays in the cache, which keeps a copy in each of its halves.
-  const int64_t row_bytes = int64_t{plan.tokens} * shape.num_units * kUnitRowBytes;
+  const int64_t row_bytes = int64_t{plan.tokens} * std::max(shape.num_units, 1) * kUnitRowBytes;
   plan.band_rows =
       static_cast<int>(std::clamp(device.l2_bytes / 3 / row_bytes, kMinBandRows, 4 * kMinBandRows));
   plan.y_outgrows_cache = 2 * shape.m * shape.num_tiles * kTileRows > device.l2_bytes / 2;
@@ -87,8 +88,7 @@ void add_plans(GemmChoice choice, const LinearShape& shape, const DeviceInfo& de
 std::vector<GemmPlan> candidate_gemm_plans(const LinearShape& shape, int num_parts,
                                            const DeviceInfo& device) {
   std::vector<GemmPlan> plans;
-  // To be reordered, a token must fit in shared memory.
-  const bool fits = shape.k > 0 && shape.num_units * kUnitRowBytes <= device.block_shared_bytes;
+  const bool fits = can_reorder(shape, device);
   for (int size = 1; size <= kPortableClusterSize && (shape.streamable || fits); ++size) {
     const bool allowed = num_parts == 0 ? size <= shape.num_units : size == num_parts;
     if (!allowed) continue;

@@ -27,8 +27,13 @@ struct GemmTile {
   [[nodiscard]] constexpr int strip_bytes() const { return 2 * tokens() * kStripRows; }
 };
 
-inline constexpr std::array<GemmTile, 6> kGemmTiles = {
-    {{32, 1, 1, 4}, {48, 1, 1, 4}, {64, 1, 1, 4}, {96, 1, 1, 3}, {64, 2, 1, 3}, {128, 1, 2, 2}}};
+inline constexpr std::array<GemmTile, 7> kGemmTiles = {{{32, 1, 1, 4},
+                                                        {48, 1, 1, 4},
+                                                        {64, 1, 1, 4},
+                                                        {96, 1, 1, 3},
+                                                        {112, 1, 2, 2},
+                                                        {64, 2, 1, 3},
+                                                        {128, 1, 2, 2}}};
 
 // The planner's free choices.
 struct GemmChoice {
@@ -45,12 +50,25 @@ struct Patch {
   int first_token = 0;
 };
 
+// The rows of patches. They share the tokens evenly, since the copy engine is slow past x's end.
+struct TokenRows {
+  int count = 0;
+  int tokens = 0;
+
+  static constexpr TokenRows of(int m, int most_tokens) {
+    const int count = ceil_div(m, most_tokens);
+    return {count, ceil_div(m, count)};
+  }
+};
+
 struct GemmPlan : GemmChoice {
-  int tokens = 0;       // of a patch
+  int tokens = 0;       // of a patch, at most
   int token_tiles = 0;  // that can hold any
   int strips = 0;       // of a wide column; the others have one fewer
   int num_wide = 0;
   int groups = 0;  // warpgroups, which take a patch's strips in turn
+  // Two warpgroups take turns with the units of a third strip, which changes the order of its sums.
+  bool shares_third = false;
   int num_tiles = 0;
   int num_units = 0;
   int block_units = 0;
@@ -82,7 +100,8 @@ struct GemmPlan : GemmChoice {
 
   // Wide patches come first, so that dealing them out in turn evens out the work. Each kind is
   // numbered down the columns of a band, so that those in progress share both operands in L2.
-  [[nodiscard]] constexpr Patch patch_at(uint32_t num_rows, uint32_t index) const {
+  [[nodiscard]] constexpr Patch patch_at(const TokenRows& rows, uint32_t index) const {
+    const uint32_t num_rows = rows.count;
     const uint32_t band = band_rows;
     const bool wide = index < num_rows * num_wide;
     if (!wide) index -= num_rows * num_wide;
@@ -93,7 +112,7 @@ struct GemmPlan : GemmChoice {
     const uint32_t column = height > 1 ? index / height : index;
     const int width = wide ? strips : strips - 1;
     return {((wide ? 0 : num_wide * strips) + static_cast<int>(column) * width) * kGroupWarps,
-            width, static_cast<int>(first_row + index - column * height) * tokens};
+            width, static_cast<int>(first_row + index - column * height) * rows.tokens};
   }
 };
 

@@ -133,6 +133,11 @@ struct LinearPlan : LinearChoice {
   }
 };
 
+// To be reordered, a token must fit in shared memory.
+constexpr bool can_reorder(const LinearShape& shape, const DeviceInfo& device) {
+  return shape.k > 0 && shape.num_units * kUnitRowBytes <= device.block_shared_bytes;
+}
+
 // The time that device memory needs to deliver the weights once.
 double read_us(const LinearShape& shape, const DeviceInfo& device);
 

@@ -31,9 +31,7 @@ std::vector<KSplit> splits_for(const LinearShape& shape, const PortableLimits& l
 // Choices of which only the source of x, the tile and the tokens are made.
 std::vector<PortableLinearChoice> batches_for(const LinearShape& shape, bool has_scratch,
                                               const DeviceInfo& device) {
-  // To be reordered, a token must fit in shared memory.
-  const bool reorders =
-      has_scratch && shape.k > 0 && shape.num_units <= device.block_shared_bytes / kUnitRowBytes;
+  const bool reorders = has_scratch && can_reorder(shape, device);
   std::vector<PortableLinearChoice> batches;
   for (const PortableWarpTile& tile : kPortableWarpTiles) {
     if (!tile.serves(shape.run_length)) continue;

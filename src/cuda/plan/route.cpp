@@ -52,7 +52,8 @@ SplitLimits invariant_split(LinearShape shape, const RouteOptions& options,
   shape.m = kMaxBlockTokens;
   shape.streamable = !options.mapped;
   if (num_parts == 0) return best_common_split(shape, device);
-  if (num_parts <= kPortableClusterSize) return {num_parts, num_parts};
+  if (num_parts <= kPortableClusterSize && device.max_clusters[num_parts] > 0)
+    return {num_parts, num_parts};
   const std::optional<LinearPlan> model = plan_linear(shape, {.num_parts = num_parts}, device);
   return {num_parts, model ? model->cluster_size : 1};
 }
@@ -62,7 +63,9 @@ SplitLimits invariant_split(LinearShape shape, const RouteOptions& options,
 Route plan_route(const LinearShape& shape, const RouteOptions& options, const DeviceInfo& device) {
   const SplitLimits limits = options.batch_invariant ? invariant_split(shape, options, device)
                                                      : SplitLimits{options.num_parts};
-  return route_within(shape, limits, device);
+  Route route = route_within(shape, limits, device);
+  if (route.gemm && options.batch_invariant) route.gemm->shares_third = false;
+  return route;
 }
 
 }  // namespace onchip::cuda

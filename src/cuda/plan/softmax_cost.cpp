@@ -57,7 +57,8 @@ double estimate_us(const SoftmaxPlan& plan, const SoftmaxShape& shape, const Dev
   const double passes = (tile.masked ? 3 : 2) + cost::kReread * (1 - 1.0 / plan.num_chunks);
   const double memory = elements * shape.element_bytes * passes / device.bytes_per_us *
                         (cost::kMemory + cost::kFewBlocks / resident + cost::kIdleRegisters * idle);
-  return cost::kLaunch +
+  // Nothing overlaps the last blocks' arithmetic.
+  return cost::kLaunch + cost::kLastValue * (tile.num_values + tile.num_edges) +
          std::cbrt(std::pow(instructions, 3) + std::pow(latency, 3) + std::pow(memory, 3));
 }
 

@@ -116,6 +116,7 @@ inline constexpr double kScatterLatency = 0.075;
 // The terms of softmax_cost.cpp, fitted likewise to bench/sweep_scores.
 namespace softmax_cost {
 inline constexpr double kLaunch = 1.8;
+inline constexpr double kLastValue = 0.005;
 inline constexpr double kPackedShare = 0.94;  // of the SMs, that clusters of small blocks reach
 
 inline constexpr double kBlock = 0.13;

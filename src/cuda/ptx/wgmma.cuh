@@ -28,8 +28,8 @@ inline constexpr int kWgmmaColumns = 128;
 #define ONCHIP_SUMS_64 ONCHIP_SUMS_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
 #define ONCHIP_SUMS_96 \
   ONCHIP_SUMS_64 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
-#define ONCHIP_SUMS_128 \
-  ONCHIP_SUMS_96 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define ONCHIP_SUMS_112 ONCHIP_SUMS_96 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define ONCHIP_SUMS_128 ONCHIP_SUMS_112 ", %56, %57, %58, %59, %60, %61, %62, %63"
 // clang-format on
 
 // Starts 128 columns of d[64, ...] = a[64, 16] * b[128, 16]^T, plus d itself if kAdds.
@@ -68,6 +68,7 @@ __device__ void wgmma(float4 (&d)[kTiles], uint4 a, uint64_t b) {
 #define ONCHIP_D_48(use) ONCHIP_D_32(use), ONCHIP_D4(use, 4), ONCHIP_D4(use, 5)
 #define ONCHIP_D_64(use) ONCHIP_D_32(use), ONCHIP_D16(use, 4)
 #define ONCHIP_D_96(use) ONCHIP_D_64(use), ONCHIP_D16(use, 8)
+#define ONCHIP_D_112(use) ONCHIP_D_96(use), ONCHIP_D4(use, 12), ONCHIP_D4(use, 13)
 #define ONCHIP_D_128(use) ONCHIP_D_96(use), ONCHIP_D16(use, 12)
 #define ONCHIP_WIDTH(n, inputs, type, use)                                                         \
   if constexpr (8 * kTiles == n)                                                                   \
@@ -80,9 +81,10 @@ __device__ void wgmma(float4 (&d)[kTiles], uint4 a, uint64_t b) {
   ONCHIP_WIDTH(48, "{%24, %25, %26, %27}, %28, %29", type, use)                                    \
   ONCHIP_WIDTH(64, "{%32, %33, %34, %35}, %36, %37", type, use)                                    \
   ONCHIP_WIDTH(96, "{%48, %49, %50, %51}, %52, %53", type, use)                                    \
+  ONCHIP_WIDTH(112, "{%56, %57, %58, %59}, %60, %61", type, use)                                   \
   ONCHIP_WIDTH(128, "{%64, %65, %66, %67}, %68, %69", type, use) }
   // clang-format on
-  static_assert((kTiles % 4 == 0 || kTiles == 6) && 8 * kTiles <= kWgmmaColumns);
+  static_assert(kTiles % 2 == 0 && kTiles != 2 && kTiles != 10 && 8 * kTiles <= kWgmmaColumns);
   constexpr bool kHalf = std::is_same_v<Element, __half>;
   if constexpr (kHalf && kAdds) ONCHIP_WGMMA("f16", "+f");
   if constexpr (kHalf && !kAdds) ONCHIP_WGMMA("f16", "=f");

@@ -48,6 +48,19 @@ TEST_F(Gemm, StagedResultsMatchTheReference) {
   expect_plans_match({128, 70}, 37, DType::kFloat16, staging, 1);  // a y that cannot be staged
 }
 
+TEST_F(Gemm, SharedThirdStripsMatchTheReference) {
+  const auto sharing = [](const cuda::GemmPlan& plan) {
+    const bool mixed = plan.num_wide != plan.num_columns;
+    const bool shares = plan.shares_third && (plan.strips == 3 || (plan.strips == 4 && mixed));
+    return shares ? std::tuple(plan.tokens, plan.strips, mixed) : std::tuple(0, 0, false);
+  };
+  for (const int num_parts : {1, 2}) {
+    expect_plans_match({640, 440, 64, Shift::kZeroPoints}, 300, DType::kFloat16, sharing,
+                       num_parts);
+    expect_plans_match({128, 192}, 101, DType::kBFloat16, sharing, num_parts);
+  }
+}
+
 TEST_F(Gemm, RaggedEdgesMatchTheReference) {
   for (const int num_parts : {1, 3, 8}) {
     expect_plans_match({8, 1, 8}, 17, DType::kFloat16, tile_of, num_parts);

@@ -23,17 +23,19 @@ void expect_partition(int total, int num_ranks, RangeOf range_of) {
 }
 
 void expect_covers_once(const GemmPlan& plan, const LinearShape& shape) {
-  const auto num_rows = static_cast<int>(ceil_div(shape.m, plan.tokens));
+  const TokenRows rows = TokenRows::of(static_cast<int>(shape.m), plan.tokens);
+  const int num_rows = rows.count;
+  ASSERT_TRUE(rows.tokens <= plan.tokens && int64_t{num_rows} * rows.tokens >= shape.m);
   const int num_strips = ceil_div(shape.num_tiles, kGroupWarps);
   std::vector<int> visits(static_cast<size_t>(num_rows) * num_strips);
   for (int index = 0; index < num_rows * plan.num_columns; ++index) {
-    const Patch patch = plan.patch_at(num_rows, index);
+    const Patch patch = plan.patch_at(rows, index);
     const int first_strip = patch.first_tile / kGroupWarps;
-    ASSERT_EQ(patch.first_tile % kGroupWarps + patch.first_token % plan.tokens, 0);
+    ASSERT_EQ(patch.first_tile % kGroupWarps + patch.first_token % rows.tokens, 0);
     ASSERT_TRUE(0 < patch.num_strips && patch.num_strips <= plan.strips);
     ASSERT_TRUE(first_strip + patch.num_strips <= num_strips && patch.first_token < shape.m);
     for (int strip = first_strip; strip < first_strip + patch.num_strips; ++strip) {
-      ++visits[patch.first_token / plan.tokens * num_strips + strip];
+      ++visits[patch.first_token / rows.tokens * num_strips + strip];
     }
   }
   EXPECT_EQ(std::ranges::count(visits, 1), std::ssize(visits));
@@ -93,6 +95,13 @@ TEST(GemmPlans, ServeLargeBatchesWhereTheyCan) {
   EXPECT_FALSE(serves(linear_shape(4096, 4096, 4096), 16));
 }
 
+TEST(Routes, InvariantOnesExistForNoInputsAndForSmallClusters) {
+  EXPECT_TRUE(plan_route(linear_shape(1, 0, 16, 128, false), {0, true}, kH100).small_batch);
+  DeviceInfo device = kSlice;
+  device.max_clusters = {0, 16, 8};
+  EXPECT_TRUE(plan_route(linear_shape(16, 4096, 576), {8, true}, device).small_batch);
+}
+
 TEST(Routes, InvariantOnesAddInOneOrderForEveryBatchAndAlignment) {
   std::mt19937 random(2);
   const auto up_to = [&](int most) { return std::uniform_int_distribution(1, most)(random); };
@@ -106,7 +115,7 @@ TEST(Routes, InvariantOnesAddInOneOrderForEveryBatchAndAlignment) {
         const auto [gemm, small_batch] =
             plan_route(linear_shape(m, k, n, 128, streamable), options, kH100);
         ASSERT_TRUE(small_batch || (gemm && streamable));
-        if (gemm) splits.emplace(gemm->cluster_size, 1);
+        if (gemm) splits.emplace(gemm->cluster_size, gemm->shares_third ? 0 : 1);
         if (small_batch) splits.emplace(small_batch->cluster_size, small_batch->teams);
       }
     }
