@@ -2,6 +2,7 @@
 
 #include "cuda/plan/cost_model.h"
 #include "cuda/plan/planner.h"
+#include "cuda/plan/tuning.h"
 
 namespace onchip::cuda {
 namespace {
@@ -20,9 +21,10 @@ Route route_within(const LinearShape& shape, const SplitLimits& limits, const De
   if (contested || !route.gemm || !shape.streamable) {
     route.small_batch = plan_linear(shape, limits, device);
   }
-  if (contested && route.gemm && route.small_batch &&
-      estimate(*route.small_batch) < estimate(*route.gemm)) {
-    route.gemm.reset();
+  if (contested && route.gemm && route.small_batch) {
+    const bool overlaps = route.small_batch->release != Release::kAtEnd;
+    const double rival_us = estimate(*route.small_batch) * (overlaps ? tuning::kOverlapCredit : 1);
+    if (rival_us < estimate(*route.gemm)) route.gemm.reset();
   }
   return route;
 }

@@ -23,6 +23,9 @@ inline constexpr double kReleaseLeadUsPerToken = -0.13;
 // From the release until the next kernel's blocks are placed.
 inline constexpr double kPlacementUs = 1.2;
 
+// Against the large-batch kernel, a plan that overlaps the next kernel does better than estimated.
+inline constexpr double kOverlapCredit = 0.97;
+
 // The terms of cost_model.cpp, in microseconds: a least-squares fit to the output of
 // bench/sweep_plans on random shapes, weighted towards each shape's faster plans.
 namespace cost {
