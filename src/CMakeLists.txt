@@ -64,6 +64,7 @@ endif()
 if(ONCHIP_WITH_CUDA)
   target_sources(onchip_internal PRIVATE
     cuda/backend.cpp
+    cuda/decode/decode.cpp
     cuda/gemm/gemm.cpp
     cuda/gemm/kernels_bfloat16.cu
     cuda/gemm/kernels_float16.cu
@@ -80,6 +81,7 @@ if(ONCHIP_WITH_CUDA)
     cuda/softmax/kernels.cu
     cuda/softmax/softmax.cpp)
   onchip_portable_sources(onchip_internal
+    cuda/decode/kernels.cu
     cuda/gemm/reorder.cu
     cuda/linear_portable/kernels_bfloat16.cu
     cuda/linear_portable/kernels_float16.cu

@@ -135,7 +135,7 @@ typedef struct onchip_score_options {
   int64_t window;     /* with `causal`, keeps this many keys up to the query's own; 0 for all */
   int32_t causal;     /* an onchip_causal */
   int32_t no_overlap; /* turns programmatic dependent launch off */
-  void* scratch;      /* for key scores on a GPU; aligned to 16 */
+  void* scratch;      /* for key scores and attention on a GPU; aligned to 16 */
   int64_t scratch_bytes;
 } onchip_score_options;
 
@@ -278,12 +278,12 @@ ONCHIP_API onchip_status onchip_attention_key_scores(const onchip_tensor* q, con
 ONCHIP_API onchip_status onchip_attention_key_scores_scratch(const onchip_tensor* q,
                                                              int64_t* num_bytes);
 
-/* softmax(scale * q k^T + mask) v, on the CPU. v is like k in all but its dim, and `out` is
+/* softmax(scale * q k^T + mask) v. v is like k in all but its dim, and `out` is
  * [batch, heads, queries, v's dim]. `lse` may be null; it gets the natural log of each row's sum of
  * exponentials, as float32 [batch, heads, queries].
  *
  * The offsets are both null, or int32 or int64 [sequences + 1]. Then the batch is one, there is no
- * mask, and sequence i has the tokens from offset i up to offset i + 1. */
+ * mask, and sequence i has the tokens from offset i up to offset i + 1. They are for the CPU. */
 ONCHIP_API onchip_status onchip_attention(const onchip_tensor* q, const onchip_tensor* k,
                                           const onchip_tensor* v, const onchip_tensor* q_offsets,
                                           const onchip_tensor* k_offsets, const onchip_tensor* mask,
@@ -298,6 +298,10 @@ ONCHIP_API onchip_status onchip_paged_attention(
     const onchip_tensor* page_table, const onchip_tensor* lengths, const onchip_tensor* mask,
     const onchip_tensor* out, const onchip_tensor* lse, const onchip_score_options* options,
     onchip_stream stream);
+
+/* How much scratch memory either needs on q's device. Calls that may overlap need one each. */
+ONCHIP_API onchip_status onchip_attention_scratch(const onchip_tensor* q, const onchip_tensor* v,
+                                                  int64_t* num_bytes);
 
 #ifdef __cplusplus
 }

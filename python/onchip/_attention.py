@@ -98,6 +98,10 @@ def run(
     outputs = view(op, "out", result), None if lse is None else view(op, "lse", lse)
     gradient = _outputs.wants_gradient(op, out, *inputs)
     stream = _devices.current_stream(tokens[0][2])
-    _core.attention(paged, (*tokens, *others, *outputs), options, stream)
+    scratch = 0, 0
+    if tokens[0][2] >= 0:
+        buffer = q.new_empty(_core.attention_scratch(tokens[0], tokens[2]) // q.itemsize)
+        scratch = buffer.data_ptr(), buffer.nbytes
+    _core.attention(paged, (*tokens, *others, *outputs), options, *scratch, stream)
     result = _outputs.finish(result, out, gradient, *inputs)
     return result if lse is None else (result, _outputs.finish(lse, None, gradient, *inputs))

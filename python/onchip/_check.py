@@ -67,11 +67,8 @@ def _results(device: str, dtype: str) -> Results:
     if device == "tenstorrent":
         scores = _scores("cpu", dtype, ("softmax", "attention_probs"), device=device)
         return chain(_linear(device, dtype, "cpu"), scores)
-    ops = ("softmax", "attention_probs", "attention_key_scores") + ("attention",) * (
-        device == "cpu"
-    )
-    paged = _paged(dtype) if device == "cpu" else ()
-    return chain(_linear(device, dtype, device), _scores(device, dtype, ops), paged)
+    ops = "softmax", "attention_probs", "attention_key_scores", "attention"
+    return chain(_linear(device, dtype, device), _scores(device, dtype, ops), _paged(device, dtype))
 
 
 def _linear(device: str, dtype: str, memory: str) -> Results:
@@ -91,10 +88,11 @@ def _scores(memory: str, dtype: str, ops: tuple[str, ...], **options: str) -> Re
         yield op, "4 x 150 x 64, causal", y, getattr(onchip.reference, op)(*arrays, causal=True)
 
 
-def _paged(dtype: str) -> Results:
-    q = _samples.activations((2, 8, 1, 64), dtype, "cpu")
-    k, v = _samples.activations((2, 100, 2, 16, 64), dtype, "cpu")
-    table, lengths = np.arange(200).reshape(2, -1) * 7 % 100, np.array([1500, 13])
+def _paged(device: str, dtype: str) -> Results:
+    q = _samples.activations((2, 8, 1, 64), dtype, device)
+    k, v = _samples.activations((2, 100, 2, 16, 64), dtype, device)
+    table = _samples.indices(np.arange(200).reshape(2, -1) * 7 % 100, device)
+    lengths = _samples.indices(np.array([1500, 13]), device)
     y, exact = (
         each.paged_attention(q, k, v, table, lengths) for each in (onchip, onchip.reference)
     )

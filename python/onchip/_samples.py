@@ -68,6 +68,10 @@ def activations(shape: tuple[int, ...], dtype: str, device: str) -> Array:
     return torch.from_numpy(values).to(device, getattr(torch, dtype))
 
 
+def indices(values: npt.NDArray[Any], device: str) -> Array:
+    return values if device == "cpu" else _devices.import_torch().from_numpy(values).to(device)
+
+
 def to_float64(array: Array) -> npt.NDArray[np.float64]:
     return np.asarray(array.cpu().double() if is_tensor(array) else array, np.float64)
 

@@ -91,9 +91,18 @@ void attention_probs(nb::handle q, nb::handle k, nb::handle mask, nb::handle out
   }
 }
 
+int64_t attention_scratch(nb::handle q, nb::handle v) {
+  int64_t num_bytes = 0;
+  call(onchip_attention_scratch, View(q).get(), View(v).get(), &num_bytes);
+  return num_bytes;
+}
+
 // `views` are the C function's eight tensors.
-void attention(bool paged, const nb::tuple& views, nb::handle fields, uintptr_t stream) {
-  const onchip_score_options options = score_options(fields);
+void attention(bool paged, const nb::tuple& views, nb::handle fields, uintptr_t scratch,
+               int64_t scratch_bytes, uintptr_t stream) {
+  onchip_score_options options = score_options(fields);
+  options.scratch = address_of(scratch);
+  options.scratch_bytes = scratch_bytes;
   const auto at = [&](int index) { return View(views[index]); };
   call(paged ? onchip_paged_attention : onchip_attention, at(0).get(), at(1).get(), at(2).get(),
        at(3).get(), at(4).get(), at(5).get(), at(6).get(), at(7).get(), &options,
@@ -128,6 +137,7 @@ NB_MODULE(_core, module) {
   module.def("attention_probs", attention_probs, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
              nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
   module.def("attention", attention);
+  module.def("attention_scratch", attention_scratch);
   onchip::tenstorrent::bind_planner(module);
   module.def("key_scores_scratch", key_scores_scratch);
 #ifdef ONCHIP_WITH_CUDA

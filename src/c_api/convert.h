@@ -78,7 +78,8 @@ inline AttendProblem from_c(const onchip_tensor& q, const onchip_tensor& k, cons
           {},
           {},
           from_c(options),
-          stream};
+          stream,
+          {options.scratch, options.scratch_bytes}};
 }
 
 inline PackedWeight from_c(const onchip_weight& w) {

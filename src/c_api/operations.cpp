@@ -73,6 +73,12 @@ onchip_status onchip_attention_key_scores_scratch(const onchip_tensor* q, int64_
                  [&] { return ops::key_scores_scratch_bytes(from_c(*q), *num_bytes); });
 }
 
+onchip_status onchip_attention_scratch(const onchip_tensor* q, const onchip_tensor* v,
+                                       int64_t* num_bytes) {
+  return guarded("attention", {{"q", q}, {"v", v}, {"num_bytes", num_bytes}},
+                 [&] { return ops::attention_scratch_bytes(from_c(*q), from_c(*v), *num_bytes); });
+}
+
 onchip_status onchip_attention(const onchip_tensor* q, const onchip_tensor* k,
                                const onchip_tensor* v, const onchip_tensor* q_offsets,
                                const onchip_tensor* k_offsets, const onchip_tensor* mask,

@@ -45,6 +45,7 @@ struct AttendProblem {
   std::optional<PagedSequences> paged;
   ScoreOptions options;
   Stream stream = nullptr;
+  Scratch scratch{};
 
   [[nodiscard]] int64_t group_heads() const { return q.shape[1] / k.shape[1]; }
 

@@ -61,6 +61,11 @@ class Backend {
     return unsupported(problem.paged ? "paged_attention" : "attention", " does not run on ",
                        problem.q.device, "; move its arguments to the CPU");
   }
+  virtual Status attention_scratch_bytes(const Tensor& /*q*/, const Tensor& /*v*/,
+                                         int64_t& num_bytes) const {
+    num_bytes = 0;
+    return Status::ok();
+  }
   // For this many queries in all heads.
   [[nodiscard]] virtual int64_t key_scores_scratch_bytes(int64_t /*num_rows*/) const { return 0; }
 };

@@ -1,6 +1,7 @@
 #include "cuda/backend.h"
 
 #include "core/host_buffer.h"
+#include "cuda/decode/decode.h"
 #include "cuda/layout/pack.h"
 #include "cuda/layout/runs.h"
 #include "cuda/linear/linear.h"
@@ -118,6 +119,19 @@ class CudaBackend final : public Backend {
   Status attention_probs(const AttentionProblem& problem) const override {
     return on_gpu(problem.q.device,
                   [&](const Gpu& gpu) { return cuda::attention_probs(problem, gpu.info); });
+  }
+
+  Status attention(const AttendProblem& problem) const override {
+    return on_gpu(problem.q.device,
+                  [&](const Gpu& gpu) { return cuda::attention(problem, gpu.info); });
+  }
+
+  Status attention_scratch_bytes(const Tensor& q, const Tensor& v,
+                                 int64_t& num_bytes) const override {
+    const Gpu* gpu = nullptr;
+    ONCHIP_TRY(find_gpu(q.device.index, gpu));
+    num_bytes = cuda::attention_scratch_bytes(q, v, gpu->info);
+    return Status::ok();
   }
 
   [[nodiscard]] int64_t key_scores_scratch_bytes(int64_t num_rows) const override {

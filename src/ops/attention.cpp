@@ -124,7 +124,26 @@ Status check_outputs(const AttendProblem& call, std::vector<Argument> others) {
   return Status::ok();
 }
 
+Status check_scratch_of(const AttendProblem& call, std::vector<Argument> others) {
+  int64_t needed = 0;
+  ONCHIP_TRY(attention_scratch_bytes(call.q, call.v, needed));
+  if (needed == 0) return Status::ok();
+  const char* op = op_of(call);
+  others.push_back({op, "out", call.out});
+  if (call.lse) others.push_back({op, "lse", *call.lse});
+  if (call.mask) others.push_back({op, "mask", *call.mask});
+  return check_scratch(call.scratch, needed, others);
+}
+
 }  // namespace
+
+Status attention_scratch_bytes(const Tensor& q, const Tensor& v, int64_t& num_bytes) {
+  ONCHIP_TRY(check_tokens({"attention", "q", q}, kFloatDTypes, q.device));
+  if (v.shape.rank != 4) return check_tokens({"attention", "v", v}, kFloatDTypes, q.device);
+  const Backend* backend = nullptr;
+  ONCHIP_TRY(find_backend(q.device, backend));
+  return backend->attention_scratch_bytes(q, v, num_bytes);
+}
 
 Status attention(AttendProblem call) {
   const std::vector<Argument> inputs = inputs_of(call);
@@ -142,6 +161,7 @@ Status attention(AttendProblem call) {
   const Backend* backend = nullptr;
   ONCHIP_TRY(find_backend(call.q.device, backend));
   if (Shape{q[0], q[1], q[2]}.empty()) return Status::ok();
+  ONCHIP_TRY(check_scratch_of(call, inputs));
   if (!selects_reference(call.out)) return backend->attention(call);
   reference::attention(call);
   return Status::ok();

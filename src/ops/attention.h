@@ -10,4 +10,6 @@ namespace onchip::ops {
 // CPU a float64 `out` selects the reference.
 Status attention(AttendProblem call);
 
+Status attention_scratch_bytes(const Tensor& q, const Tensor& v, int64_t& num_bytes);
+
 }  // namespace onchip::ops

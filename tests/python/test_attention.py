@@ -40,7 +40,7 @@ def assert_attends(got, exact):
 
 def indices(backend, values, dtype="int32"):
     array = np.array(values, dtype)
-    return torch.from_numpy(array) if backend.uses_torch else array
+    return torch.from_numpy(array).to(backend.device) if backend.uses_torch else array
 
 
 def paginate(backend, sequences, slots, dtype, slots_first=False):
@@ -75,13 +75,16 @@ def paginate(backend, sequences, slots, dtype, slots_first=False):
     seed=st.integers(0, 1000),
 )
 def test_dense(
-    cpu, heads, queries, keys, dim, value_dim, dtype, causal, mask, window, softcap, scale, seed
+    backend, heads, queries, keys, dim, value_dim, dtype, causal, mask, window, softcap, scale, seed
 ):
-    q = cpu.random(2, queries, heads[0], dim, dtype=dtype, seed=seed).swapaxes(1, 2)
-    k = cpu.random(2, heads[1], keys, dim, dtype=dtype, seed=seed + 1)
-    v = cpu.random(2, heads[1], keys, value_dim or dim, dtype=dtype, seed=seed + 2)
+    if backend.device != "cpu":
+        dim, value_dim = dim + -dim % 8, value_dim and value_dim + -value_dim % 8
+        dtype = dtype.replace("float32", "float16")
+    q = backend.random(2, queries, heads[0], dim, dtype=dtype, seed=seed).swapaxes(1, 2)
+    k = backend.random(2, heads[1], keys, dim, dtype=dtype, seed=seed + 1)
+    v = backend.random(2, heads[1], keys, value_dim or dim, dtype=dtype, seed=seed + 2)
     options = {"causal": causal, "window": window if causal else None, "scale": scale}
-    options |= {"softcap": softcap, "mask": random_mask(cpu, mask, (*q.shape[:3], keys), seed)}
+    options |= {"softcap": softcap, "mask": random_mask(backend, mask, (*q.shape[:3], keys), seed)}
     exact = exact_attention(q, k, v, **options)
     got = onchip.attention(q, k, v, return_lse=True, **options)
     assert (type(got[0]), got[0].dtype) == (type(q), q.dtype)
@@ -104,18 +107,21 @@ def test_dense(
     window=WINDOWS,
     mask=st.sampled_from([None, None, "bool"]),
 )
-def test_paged(cpu, heads, queries, lengths, slots, slots_first, dim, dtype, window, mask):
-    q = cpu.random(len(lengths), heads[0], queries, dim, dtype=dtype)
+def test_paged(backend, heads, queries, lengths, slots, slots_first, dim, dtype, window, mask):
+    dtype = dtype if backend.device == "cpu" else dtype.replace("float32", "float16")
+    q = backend.random(len(lengths), heads[0], queries, dim, dtype=dtype)
     keys, values = (
-        [cpu.random(heads[1], n, dim, dtype=dtype, seed=seed + n) for n in lengths]
+        [backend.random(heads[1], n, dim, dtype=dtype, seed=seed + n) for n in lengths]
         for seed in (2, 3)
     )
-    k_pages, table = paginate(cpu, keys, slots, dtype, slots_first)
-    v_pages, _ = paginate(cpu, values, slots, dtype, slots_first)
+    k_pages, table = paginate(backend, keys, slots, dtype, slots_first)
+    v_pages, _ = paginate(backend, values, slots, dtype, slots_first)
     kept = mask and np.random.default_rng(0).random((queries, table.shape[1] * slots)) < 0.7
-    cache = k_pages, v_pages, indices(cpu, table), indices(cpu, lengths, "int64")
-    options = {"window": window, "mask": kept, "return_lse": True}
-    out, lse = onchip.paged_attention(q, *cache, out=cpu.poisoned(*q.shape, dtype=dtype), **options)
+    cache = k_pages, v_pages, indices(backend, table), indices(backend, lengths, "int64")
+    options = {"window": window, "mask": mask and backend.array(kept, "bool"), "return_lse": True}
+    out, lse = onchip.paged_attention(
+        q, *cache, out=backend.poisoned(*q.shape, dtype=dtype), **options
+    )
     reference, _ = onchip.reference.paged_attention(
         q[:, :, -1:], *cache, **options | {"mask": None}
     )
@@ -152,13 +158,13 @@ def test_packed(cpu, heads, sizes, spare, dtype, causal):
 @pytest.mark.parametrize("queries", [1, 5, 50])
 @pytest.mark.parametrize("hiding", ["mask", "causal", "window"])
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
-def test_hidden_keys_and_values_never_reach_the_result(cpu, dtype, queries, hiding, poison):
+def test_hidden_keys_and_values_never_reach_the_result(backend, dtype, queries, hiding, poison):
     q, (k, v) = (
-        cpu.random(1, 2, queries, 32, dtype=dtype),
-        cpu.random(2, 1, 1, 128, 32, dtype=dtype),
+        backend.random(1, 2, queries, 32, dtype=dtype),
+        backend.random(2, 1, 1, 128, 32, dtype=dtype),
     )
     options, slots, rows = {
-        "mask": ({"mask": np.arange(128) < 48}, np.s_[48:], np.s_[:]),
+        "mask": ({"mask": backend.array(np.arange(128) < 48, "bool")}, np.s_[48:], np.s_[:]),
         "causal": ({"causal": "top_left"}, np.s_[queries - 1 :], np.s_[: queries - 1]),
         "window": ({"causal": True, "window": 9}, np.s_[:119], np.s_[-1:]),
     }[hiding]
@@ -169,10 +175,10 @@ def test_hidden_keys_and_values_never_reach_the_result(cpu, dtype, queries, hidi
 
 @pytest.mark.parametrize("queries", [1, 50])
 @pytest.mark.parametrize("where", [0, 1500, 2999])
-def test_a_visible_nan_always_does(cpu, dtype, queries, where):
-    q = cpu.random(1, 1, queries, 16, dtype=dtype)
-    k, v = cpu.random(2, 1, 1, 3000, 16, dtype=dtype)
-    faint = np.where(np.arange(3000) == where, -1e4, 0)
+def test_a_visible_nan_always_does(backend, dtype, queries, where):
+    q = backend.random(1, 1, queries, 16, dtype=dtype)
+    k, v = backend.random(2, 1, 1, 3000, 16, dtype=dtype)
+    faint = backend.array(np.where(np.arange(3000) == where, -1e4, 0), "float32")
     v[0, 0, where, 3] = np.nan
     assert_equal(np.isnan(host(onchip.attention(q, k, v, mask=faint))), np.arange(16) == 3)
     k[0, 0, where, 3] = np.nan
@@ -180,9 +186,9 @@ def test_a_visible_nan_always_does(cpu, dtype, queries, where):
 
 
 @pytest.mark.parametrize("queries", [1, 40])
-def test_very_low_scores_are_still_scores(cpu, dtype, queries):
+def test_very_low_scores_are_still_scores(backend, dtype, queries):
     def full(tokens, value):
-        return cpu.array(np.full((1, 1, tokens, 64), value), dtype)
+        return backend.array(np.full((1, 1, tokens, 64), value), dtype)
 
     out, lse = onchip.attention(full(queries, 64), full(8, -128), full(8, 1), return_lse=True)
     assert_equal(out, 1)
@@ -200,17 +206,18 @@ def test_parts_with_no_visible_key_leave_the_merge_alone(cpu, hidden):
 
 
 @pytest.mark.parametrize("queries", [1, 64])
-def test_values_that_cancel_or_are_huge(cpu, queries):
-    q = cpu.array(0.03 * host(cpu.random(1, 1, queries, 64)), "bfloat16")
-    k, v = cpu.random(2, 1, 1, 512, 64, dtype="bfloat16", seed=2)
+def test_values_that_cancel_or_are_huge(backend, queries):
+    q = backend.array(0.03 * host(backend.random(1, 1, queries, 64)), "bfloat16")
+    k, v = backend.random(2, 1, 1, 512, 64, dtype="bfloat16", seed=2)
     for values in host(v) - host(v).mean(2, keepdims=True), np.abs(host(v)) * 3e37:
-        v = cpu.array(values, "bfloat16")
+        v = backend.array(values, "bfloat16")
         assert_attends(onchip.attention(q, k, v, return_lse=True), exact_attention(q, k, v))
 
 
-def test_rows_with_nothing_kept_are_zero(cpu):
-    q, k, v = cpu.random(3, 1, 1, 8, 16)
-    out, lse = onchip.attention(q, k, v, mask=np.arange(8)[:, None] < 4, return_lse=True)
+def test_rows_with_nothing_kept_are_zero(backend):
+    q, k, v = backend.random(3, 1, 1, 8, 16)
+    kept = backend.array(np.arange(8)[:, None] < 4, "bool")
+    out, lse = onchip.attention(q, k, v, mask=kept, return_lse=True)
     assert_equal(out[:, :, :4], onchip.attention(q, k, v)[:, :, :4])
     assert_equal(out[:, :, 4:], 0)
     assert_equal(lse[:, :, 4:], -np.inf)
@@ -218,12 +225,12 @@ def test_rows_with_nothing_kept_are_zero(cpu):
 
 @pytest.mark.parametrize("keys", [1, 31, 33, 39, 65, 127, 129])
 @pytest.mark.parametrize("queries", [1, 40])
-def test_nothing_past_the_last_key_is_read(cpu, dtype, keys, queries):
+def test_nothing_past_the_last_key_is_read(backend, dtype, keys, queries):
     q, buffer = (
-        cpu.random(1, 1, queries, 48, dtype=dtype),
-        cpu.poisoned(2, 1, 1, 200, 48, dtype=dtype),
+        backend.random(1, 1, queries, 48, dtype=dtype),
+        backend.poisoned(2, 1, 1, 200, 48, dtype=dtype),
     )
-    k, v = buffer[:, :, :, :keys] = cpu.random(2, 1, 1, keys, 48, dtype=dtype)
+    k, v = buffer[:, :, :, :keys] = backend.random(2, 1, 1, keys, 48, dtype=dtype)
     assert_equal(onchip.attention(q, *buffer[:, :, :, :keys]), onchip.attention(q, k, v))
 
 
@@ -376,9 +383,3 @@ def test_a_backward_pass_raises():
     for result in onchip.attention(q, k, v.requires_grad_(), return_lse=True):
         with pytest.raises(RuntimeError, match="no backward pass"):
             result.sum().backward()
-
-
-def test_a_gpu_is_refused_by_name(gpu):
-    q = gpu.random(1, 1, 4, 8)
-    with pytest.raises(RuntimeError, match="attention does not run on cuda"):
-        onchip.attention(q, q, q)

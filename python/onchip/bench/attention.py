@@ -10,7 +10,7 @@ import numpy as np
 from rich.console import Console
 
 import onchip
-from onchip import _devices
+from onchip import _devices, _samples
 from onchip._arrays import Array
 from onchip.bench import scores, shapes, timing
 from onchip.bench.report import Row
@@ -54,7 +54,8 @@ def _row(phase: str, batch: int, tokens: int, args: argparse.Namespace, device: 
     kernel: scores.Kernel = functools.partial(onchip.attention, causal=True)
     if phase == "decode":
         order = np.random.default_rng(0).permutation(batch * slots // _PAGE_SLOTS)
-        table, lengths = order.reshape(batch, -1), np.full(batch, tokens)
+        table = _samples.indices(order.reshape(batch, -1), device)
+        lengths = _samples.indices(np.full(batch, tokens), device)
         arrays = [q, _paged(k, order), _paged(v, order), table, lengths]
         kernel = onchip.paged_attention
 

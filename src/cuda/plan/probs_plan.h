@@ -8,11 +8,11 @@
 
 #include "cuda/layout/hardware.h"
 #include "cuda/plan/device_info.h"
+#include "cuda/plan/score_rule.h"
 #include "cuda/plan/score_schedule.h"
 
 namespace onchip::cuda {
 
-inline constexpr int kMaxHeadDim = 256;
 inline constexpr int kMaxTeams = 4;
 inline constexpr int kMaxKeyStages = 4;
 

@@ -25,7 +25,8 @@ ScoreRule score_rule(const ScoreOptions& options, const std::optional<Tensor>& m
                  .gain = static_cast<float>(factor / deferred),
                  .rate = to_normal(deferred * std::numbers::log2e),
                  .band = {options, static_cast<int>(num_queries), static_cast<int>(num_keys)},
-                 .mask = {}};
+                 .mask = {},
+                 .natural_rate = to_normal(deferred)};
   if (mask) {
     rule.mask = {.data = mask->data,
                  .col_stride = mask->strides[mask->shape.rank - 1],

@@ -10,6 +10,7 @@ namespace onchip::cuda {
 
 // Kernels index rows and columns with 32 bits.
 inline constexpr int64_t kMaxScoreLength = 1'000'000'000;
+inline constexpr int kMaxHeadDim = 256;
 
 // Of one row's maximum and sum, and with a mask that mask's maximum.
 constexpr int stats_bytes(bool masked) { return masked ? 16 : 8; }
@@ -30,6 +31,7 @@ struct ScoreRule {
   float rate = 1;
   Band<int> band{{}, 0, 0};
   DeviceMask mask;
+  float natural_rate = 1;  // for a base of e
 };
 
 ScoreRule score_rule(const ScoreOptions& options, const std::optional<Tensor>& mask,

@@ -88,6 +88,9 @@ inline constexpr double kSendFragment = 0.02;
 inline constexpr double kPart = 0.059;
 }  // namespace gemm_cost
 
+// What starting an item of attention for few queries costs, in tiles of keys. An estimate.
+inline constexpr int kItemStartUnits = 4;
+
 // In the portable linear kernel: blocks of tokens that take each column of weights together.
 inline constexpr int kPortableBandBlocks = 8;
 

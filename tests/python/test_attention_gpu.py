@@ -1,0 +1,115 @@
+"""What only a GPU can show of attention: its split of the keys, graphs, and unchecked indices."""
+
+import numpy as np
+import pytest
+import torch
+
+import onchip
+from layers import assert_close, assert_equal, host
+from test_attention import assert_attends, exact_attention, indices
+
+
+def random_cache(gpu, lengths, key_heads=2, dim=64, dtype="float16"):
+    """Each sequence's keys and values as one page, then as pages of 16, with their table."""
+    pages = -(-max(lengths) // 16)
+    dense = torch.randn(2, len(lengths), key_heads, pages * 16, dim, device=gpu.device)
+    dense = dense.to(getattr(torch, dtype))
+    k, v = dense.transpose(2, 3).reshape(2, -1, 16, key_heads, dim).transpose(2, 3)
+    table = indices(gpu, np.arange(len(lengths) * pages).reshape(len(lengths), pages))
+    return dense, [k, v, table, indices(gpu, lengths)]
+
+
+@pytest.mark.parametrize("lengths", [[70000], [20000, *[37] * 40, 0, 900], [5, 0, 0, 0]])
+def test_long_and_ragged_caches(gpu, dtype, lengths):
+    q = gpu.random(len(lengths), 6, 2, 64, dtype=dtype)
+    dense, cache = random_cache(gpu, lengths, dtype=dtype)
+    out = gpu.poisoned(*q.shape, dtype=dtype)
+    _, lse = onchip.paged_attention(q, *cache, return_lse=True, out=out)
+    for b, n in enumerate(lengths):
+        exact = exact_attention(q[b : b + 1], *dense[:, b : b + 1, :, :n], causal=True)
+        assert_attends((out[b : b + 1], lse[b : b + 1]), exact)
+    assert_equal(onchip.paged_attention(q, *cache), out)
+
+
+@pytest.mark.parametrize("hidden", [False, -np.inf, np.finfo(np.float32).min])
+def test_parts_with_no_visible_key_leave_the_merge_alone(gpu, hidden):
+    q, (k, v) = gpu.random(1, 4, 1, 64), gpu.random(2, 1, 1, 4096, 64)
+    kept = np.arange(4096) >= 2048
+    mask = gpu.array(kept, "bool")
+    if hidden is not False:
+        mask = gpu.array(np.where(kept, 0, hidden), "float32")
+    exact = exact_attention(q, k[:, :, 2048:], v[:, :, 2048:])
+    assert_attends(onchip.attention(q, k, v, mask=mask, return_lse=True), exact)
+
+
+@pytest.mark.parametrize("fault", ["long", "negative", "huge", "page", "far page"])
+def test_an_index_out_of_range_makes_nan_of_its_sequence_alone(gpu, fault):
+    q = gpu.random(3, 4, 2, 64)
+    dense, (k, v, table, lengths) = random_cache(gpu, [640] * 3)
+    table, lengths = table.long(), lengths.long()
+    if "page" in fault:
+        table[1, 17] = -1 if fault == "page" else 2**32 + 1
+    else:
+        lengths[1] = {"long": 641, "negative": -1, "huge": 2**32 + 5}[fault]
+    out, lse = onchip.paged_attention(q, k, v, table, lengths, return_lse=True)
+    assert out[1].isnan().all()
+    assert lse[1].isnan().all()
+    assert_attends((out[::2], lse[::2]), exact_attention(q[::2], *dense[:, ::2], causal=True))
+
+
+def test_pages_before_the_window_may_be_gone(gpu):
+    q, (_, cache) = gpu.random(1, 2, 2, 64), random_cache(gpu, [900])
+    expected = onchip.paged_attention(q, *cache, window=291)
+    cache[2][0, :38] = -1
+    assert_equal(onchip.paged_attention(q, *cache, window=291), expected)
+
+
+def test_one_graph_serves_any_lengths(gpu):
+    q, (_, cache) = gpu.random(3, 8, 1, 64), random_cache(gpu, [3000, 10, 10])
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = onchip.paged_attention(q, *cache)
+    for lengths in [-1, 3000, 7], [1, 2999, 0], [3000, 3000, 3000]:
+        cache[3].copy_(indices(gpu, lengths))
+        graph.replay()
+        np.testing.assert_array_equal(host(out), host(onchip.paged_attention(q, *cache)))
+    assert out.isfinite().all()
+
+
+def test_strides_change_no_bit(gpu):
+    q, (k, v) = gpu.random(2, 4, 3, 128)[..., ::2], gpu.random(2, 2, 4, 33, 64)
+    for views in [
+        (q, k, v.transpose(1, 2).contiguous().transpose(1, 2)),
+        (q, k[:, :1].expand(k.shape), v[:, :1].expand(v.shape)),
+    ]:
+        expected = onchip.attention(*(each.contiguous() for each in views))
+        out = torch.empty_like(expected.mT.contiguous()).mT
+        assert_equal(onchip.attention(*views, out=out), expected)
+
+
+def test_offsets_past_32_bits(gpu):
+    q, tokens, far = gpu.random(5, 2, 1, 32), gpu.random(5, 1, 16, 32), 2**30
+    cache = tokens.new_empty(4 * far + 512).as_strided(tokens.shape, (far, 0, 32, 1))
+    cache.copy_(tokens)
+    expected = onchip.attention(q, tokens, tokens)
+    assert_equal(onchip.attention(q, cache, cache), expected)
+    table, lengths = indices(gpu, np.arange(5)[:, None]), indices(gpu, [16] * 5)
+    assert_equal(onchip.paged_attention(q, cache, cache, table, lengths), expected)
+
+
+@pytest.mark.parametrize("shape", [(65536, 1), (1, 65536)])
+def test_many_sequences_or_heads(gpu, shape):
+    q, k, v = gpu.random(3, *shape, 4, 8)
+    assert_close(onchip.attention(q, k, v), exact_attention(q, k, v)[0], slack=2)
+
+
+def test_what_a_gpu_cannot_take_is_refused_by_name(gpu):
+    q, offsets = gpu.random(1, 1, 4, 16), indices(gpu, [0, 4])
+    with pytest.raises(TypeError, match="q is float32"):
+        onchip.attention(*[q.float()] * 3)
+    with pytest.raises(ValueError, match=r"v has shape .* a multiple of 8"):
+        onchip.attention(q, q, q[..., :5])
+    with pytest.raises(RuntimeError, match=r"k lies at .* aligned to 16 bytes"):
+        onchip.attention(q[..., :8], q[..., ::2], q)
+    with pytest.raises(RuntimeError, match="packed sequences do not run on a GPU"):
+        onchip.attention(q, q, q, q_offsets=offsets, k_offsets=offsets)
