@@ -90,9 +90,9 @@ struct ProbsPlan {
   int shared_bytes = 0;
 };
 
-std::vector<ProbsPlan> candidate_plans(const ProbsShape& shape, const DeviceInfo& device);
+std::vector<ProbsPlan> candidate_plans(const ProbsShape& given, const DeviceInfo& device);
 
-double estimate_us(const ProbsPlan& plan, const ProbsShape& shape, const DeviceInfo& device);
+double estimate_us(const ProbsPlan& plan, const ProbsShape& given, const DeviceInfo& device);
 
 // The launches that give the probabilities, or for any other pass the key scores.
 std::vector<ProbsPlan> plan_probs(const ProbsShape& shape, const DeviceInfo& device);
