@@ -14,7 +14,7 @@ struct ProbsSetup {
   CUtensorMap k{};
   CUtensorMap out_map{};  // if it is aligned
   bool out_is_aligned = false;
-  bool out_outgrows_cache = false;  // and would push the keys out of it
+  bool out_outgrows_cache = false;
 
   ProbsPlan plan;
 };
