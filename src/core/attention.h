@@ -47,6 +47,13 @@ struct AttendProblem {
   Stream stream = nullptr;
   Scratch scratch{};
 
+  [[nodiscard]] const char* op() const { return paged ? "paged_attention" : "attention"; }
+
+  // That a sequence has room for.
+  [[nodiscard]] int64_t most_keys() const {
+    return k.shape[2] * (paged ? paged->page_table.shape[1] : 1);
+  }
+
   [[nodiscard]] int64_t group_heads() const { return q.shape[1] / k.shape[1]; }
 
   // Packed queries past the last offset count as one more sequence, with no keys.

@@ -58,8 +58,8 @@ class Backend {
   virtual Status softmax(const SoftmaxProblem& problem) const = 0;
   virtual Status attention_probs(const AttentionProblem& problem) const = 0;
   virtual Status attention(const AttendProblem& problem) const {
-    return unsupported(problem.paged ? "paged_attention" : "attention", " does not run on ",
-                       problem.q.device, "; move its arguments to the CPU");
+    return unsupported(problem.op(), " does not run on ", problem.q.device,
+                       "; move its arguments to the CPU");
   }
   virtual Status attention_scratch_bytes(const Tensor& /*q*/, const Tensor& /*v*/,
                                          int64_t& num_bytes) const {

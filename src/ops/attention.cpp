@@ -12,13 +12,9 @@ namespace {
 
 constexpr std::initializer_list<DType> kIndices = {DType::kInt32, DType::kInt64};
 
-const char* op_of(const AttendProblem& call) {
-  return call.paged ? "paged_attention" : "attention";
-}
-
 // q, k, v and then the index tensors.
 std::vector<Argument> inputs_of(const AttendProblem& call) {
-  const char* op = op_of(call);
+  const char* op = call.op();
   if (call.paged) {
     return {{op, "q", call.q},
             {op, "k_pages", call.k},
@@ -110,7 +106,7 @@ Status check_inputs(const AttendProblem& call, const std::vector<Argument>& inpu
 
 Status check_outputs(const AttendProblem& call, std::vector<Argument> others) {
   const Shape& q = call.q.shape;
-  const Argument out{op_of(call), "out", call.out};
+  const Argument out{call.op(), "out", call.out};
   ONCHIP_TRY(check_output(out, call.q.dtype, call.q.device, {q[0], q[1], q[2], call.v.shape[3]},
                           "[batch, heads, queries, v's dim]"));
   for (const Argument& other : others) ONCHIP_TRY(check_apart(out, other));
@@ -124,11 +120,12 @@ Status check_outputs(const AttendProblem& call, std::vector<Argument> others) {
   return Status::ok();
 }
 
-Status check_scratch_of(const AttendProblem& call, std::vector<Argument> others) {
+Status check_scratch_of(const AttendProblem& call, const Backend& backend,
+                        std::vector<Argument> others) {
   int64_t needed = 0;
-  ONCHIP_TRY(attention_scratch_bytes(call.q, call.v, needed));
+  ONCHIP_TRY(backend.attention_scratch_bytes(call.q, call.v, needed));
   if (needed == 0) return Status::ok();
-  const char* op = op_of(call);
+  const char* op = call.op();
   others.push_back({op, "out", call.out});
   if (call.lse) others.push_back({op, "lse", *call.lse});
   if (call.mask) others.push_back({op, "mask", *call.mask});
@@ -149,19 +146,18 @@ Status attention(AttendProblem call) {
   const std::vector<Argument> inputs = inputs_of(call);
   ONCHIP_TRY(check_inputs(call, inputs));
   const Shape& q = call.q.shape;
-  const int64_t most_keys = call.k.shape[2] * (call.paged ? call.paged->page_table.shape[1] : 1);
   std::optional<Tensor> mask;
-  if (call.mask) ONCHIP_TRY(check_mask({op_of(call), "mask", *call.mask}, call.q.device));
+  if (call.mask) ONCHIP_TRY(check_mask({call.op(), "mask", *call.mask}, call.q.device));
   ONCHIP_TRY(check_outputs(call, inputs));
-  ONCHIP_TRY(broadcast_mask(call.mask ? &*call.mask : nullptr, {op_of(call), "out", call.out},
-                            {q[0], q[1], q[2], most_keys}, mask));
+  ONCHIP_TRY(broadcast_mask(call.mask ? &*call.mask : nullptr, {call.op(), "out", call.out},
+                            {q[0], q[1], q[2], call.most_keys()}, mask));
   call.mask = mask;
   if (call.lse) call.lse->shape = {q[0], q[1], q[2], 1};
 
   const Backend* backend = nullptr;
   ONCHIP_TRY(find_backend(call.q.device, backend));
   if (Shape{q[0], q[1], q[2]}.empty()) return Status::ok();
-  ONCHIP_TRY(check_scratch_of(call, inputs));
+  ONCHIP_TRY(check_scratch_of(call, *backend, inputs));
   if (!selects_reference(call.out)) return backend->attention(call);
   reference::attention(call);
   return Status::ok();

@@ -19,18 +19,9 @@ DecodePlan plan_of(const Tensor& q, const Tensor& v, const DeviceInfo& device) {
   return plan_decode(rows_of_key_head(q, v), dim_of(q), dim_of(v), device);
 }
 
-int64_t most_keys_of(const AttendProblem& problem) {
-  return problem.k.shape[2] * (problem.paged ? problem.paged->page_table.shape[1] : 1);
-}
-
 Status check_cache(const Argument& cache) {
   const Tensor& tensor = cache.tensor;
-  const int64_t dim = tensor.shape[3];
-  if (dim == 0 || dim % kRun != 0 || dim > kMaxHeadDim) {
-    return invalid_value(cache, " has shape ", tensor.shape,
-                         "; on a GPU pass a dim that is a multiple of ", kRun, " up to ",
-                         kMaxHeadDim, ", padded with zeros if need be");
-  }
+  ONCHIP_TRY(check_head(cache));
   if (tensor.shape.empty() || rows_are_aligned(tensor, kRun)) return Status::ok();
   const auto& strides = tensor.strides;
   return unsupported(cache, " lies at ", tensor.data, " with strides ",
@@ -39,7 +30,7 @@ Status check_cache(const Argument& cache) {
 }
 
 Status check_limits(const AttendProblem& problem) {
-  const char* op = problem.paged ? "paged_attention" : "attention";
+  const char* op = problem.op();
   if (problem.packed) {
     return unsupported(op,
                        ": packed sequences do not run on a GPU; pass a padded batch and a mask");
@@ -50,8 +41,8 @@ Status check_limits(const AttendProblem& problem) {
   ONCHIP_TRY(check_cache({op, problem.paged ? "k_pages" : "k", problem.k}));
   ONCHIP_TRY(check_cache({op, problem.paged ? "v_pages" : "v", problem.v}));
   const Shape& q = problem.q.shape;
-  if (std::max({q[0] * q[1] * q[2], most_keys_of(problem), problem.k.shape[2]}) > kMaxScoreLength) {
-    return unsupported(op, ": q has shape ", q, " and a sequence up to ", most_keys_of(problem),
+  if (std::max({q[0] * q[1] * q[2], problem.most_keys(), problem.k.shape[2]}) > kMaxScoreLength) {
+    return unsupported(op, ": q has shape ", q, " and a sequence up to ", problem.most_keys(),
                        " keys; on a GPU pass at most ", kMaxScoreLength,
                        " keys, and as many queries in all");
   }
@@ -73,32 +64,32 @@ DecodeParams params_of(const AttendProblem& problem, const DeviceInfo& device) {
   const auto num_rows = static_cast<int>(rows_of_key_head(problem.q, problem.v));
   const auto group_heads = static_cast<int>(problem.group_heads());
   const int head_items = ceil_div(num_rows, kItemRows);
-  return {.plan = plan_of(problem.q, problem.v, device),
-          .options = problem.options,
-          .rule = score_rule(problem.options, problem.mask, problem.q.shape[2],
-                             most_keys_of(problem), 1),
-          .q = by_head<const uint16_t>(problem.q),
-          .k = by_head<const uint16_t>(problem.k),
-          .v = by_head<const uint16_t>(problem.v),
-          .out = by_head<uint16_t>(problem.out),
-          .lse = by_head<float>(problem.lse.value_or(Tensor{})),
-          .mask_strides = strides_of(problem.mask.value_or(Tensor{})),
-          .page_table = problem.paged ? as_matrix(problem.paged->page_table) : IndexMatrix{},
-          .lengths = problem.paged ? as_matrix(problem.paged->lengths) : IndexMatrix{},
-          .scratch = static_cast<float*>(problem.scratch.data),
-          .num_pages = keys[0],
-          .batch = static_cast<int>(problem.q.shape[0]),
-          .most_keys = static_cast<int>(most_keys_of(problem)),
-          .slots = static_cast<int>(keys[2]),
-          .key_dim = static_cast<int>(keys[3]),
-          .value_dim = static_cast<int>(problem.v.shape[3]),
-          .group_heads = group_heads,
-          .num_rows = num_rows,
-          .head_items = head_items,
-          .sequence_items = head_items * static_cast<int>(keys[1]),
-          .by_slots = Divisor(static_cast<int>(keys[2])),
-          .by_group_heads = Divisor(group_heads),
-          .by_head_items = Divisor(head_items)};
+  return {
+      .plan = plan_of(problem.q, problem.v, device),
+      .options = problem.options,
+      .rule = score_rule(problem.options, problem.mask, problem.q.shape[2], problem.most_keys(), 1),
+      .q = by_head<const uint16_t>(problem.q),
+      .k = by_head<const uint16_t>(problem.k),
+      .v = by_head<const uint16_t>(problem.v),
+      .out = by_head<uint16_t>(problem.out),
+      .lse = by_head<float>(problem.lse.value_or(Tensor{})),
+      .mask_strides = strides_of(problem.mask.value_or(Tensor{})),
+      .page_table = problem.paged ? as_matrix(problem.paged->page_table) : IndexMatrix{},
+      .lengths = problem.paged ? as_matrix(problem.paged->lengths) : IndexMatrix{},
+      .scratch = static_cast<float*>(problem.scratch.data),
+      .num_pages = keys[0],
+      .batch = static_cast<int>(problem.q.shape[0]),
+      .most_keys = static_cast<int>(problem.most_keys()),
+      .slots = static_cast<int>(keys[2]),
+      .key_dim = static_cast<int>(keys[3]),
+      .value_dim = static_cast<int>(problem.v.shape[3]),
+      .group_heads = group_heads,
+      .num_rows = num_rows,
+      .head_items = head_items,
+      .sequence_items = head_items * static_cast<int>(keys[1]),
+      .by_slots = Divisor(static_cast<int>(keys[2])),
+      .by_group_heads = Divisor(group_heads),
+      .by_head_items = Divisor(head_items)};
 }
 
 }  // namespace

@@ -6,6 +6,7 @@ namespace onchip::cuda {
 inline constexpr int kWarpSize = 32;
 inline constexpr int kGroupWarps = 4;  // in a warpgroup, which issues wgmma together
 inline constexpr int kGroupThreads = kGroupWarps * kWarpSize;
+inline constexpr int kSmSchedulers = 4;
 inline constexpr int kSmRegisters = 1 << 16;
 inline constexpr int kMaxGridBlocks = 0x7fffffff;
 inline constexpr int kBulkCopyAlignment = 16;

@@ -7,15 +7,13 @@ namespace {
 
 namespace cost = tuning::cost;
 
-constexpr int kSchedulersPerSm = 4;
-
 // `resident` blocks share the SM.
 double multiply_us(const LinearPlan& plan, const LinearShape& shape, int resident) {
   const double runs = 1.0 * kUnitSlots / shape.run_length;
   const double unit_us =
       cost::kUnit + plan.row_tiles * (cost::kRowTile + plan.tile.token_tiles *
                                                            (cost::kTokenTile + runs * cost::kRun));
-  const int warps_per_scheduler = ceil_div(plan.num_consumers * resident, kSchedulersPerSm);
+  const int warps_per_scheduler = ceil_div(plan.num_consumers * resident, kSmSchedulers);
   return ceil_div(plan.block_units, plan.teams) *
          overlapped(cost::kUnitLatency + unit_us, warps_per_scheduler * unit_us);
 }

@@ -3,7 +3,6 @@
 
 #include <vector>
 
-#include "cuda/plan/divisor.h"
 #include "cuda/plan/linear_plan.h"
 
 namespace onchip::cuda {

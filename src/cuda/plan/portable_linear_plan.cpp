@@ -10,7 +10,6 @@ namespace {
 
 namespace cost = tuning::portable_cost;
 
-constexpr int kSchedulers = 4;  // of an SM
 constexpr int kMaxTeams = 16;
 constexpr int kMaxParts = 64;
 
@@ -85,7 +84,7 @@ double turn_us(const PortableLinearPlan& plan, const LinearShape& shape, int num
                          plan.tile.token_tiles * (cost::kFragment + runs * cost::kFragmentRun);
   const double warp_us = cost::kTurn + plan.tile.row_tiles * tile_us;
   // While one team waits for its last warp, only other teams can work.
-  const double busy_us = warp_us * ceil_div(num_blocks * plan.num_warps(), kSchedulers) +
+  const double busy_us = warp_us * ceil_div(num_blocks * plan.num_warps(), kSmSchedulers) +
                          cost::kSync / (num_blocks * plan.split.teams);
   const int x_bytes = plan.x_source == XSource::kScattered ? 0 : plan.tokens * kUnitRowBytes;
   const int bytes =

@@ -29,19 +29,15 @@ double block_us(const cost::Block& us, const PortableProbsPlan& plan, const Prob
 ScoreSchedule schedule_of(const ProbsShape& shape, int teams, int num_ranks) {
   const int query_tiles = round_up(std::max(ceil_div(shape.num_queries, kTileQueries), 1), teams);
   const int grain = shape.pass == Pass::kFold ? query_tiles : teams;
-  return {.tile_keys = kPortableTileKeys,
-          .query_tiles = query_tiles,
-          .key_tiles = ceil_div(shape.num_keys, kPortableTileKeys),
-          .job_items = query_tiles,
-          .teams = teams,
-          .num_ranks = num_ranks,
-          .by_tile_keys = Divisor(kPortableTileKeys),
-          .by_query_tiles = Divisor(query_tiles),
-          .by_job_items = Divisor(query_tiles),
-          .by_ranks = Divisor(num_ranks),
-          .num_clusters = shape.num_heads * (query_tiles / grain),
-          .grain = grain,
-          .cluster_grains = 1};
+  return with_divisors({.tile_keys = kPortableTileKeys,
+                        .query_tiles = query_tiles,
+                        .key_tiles = ceil_div(shape.num_keys, kPortableTileKeys),
+                        .job_items = query_tiles,
+                        .teams = teams,
+                        .num_ranks = num_ranks,
+                        .num_clusters = shape.num_heads * (query_tiles / grain),
+                        .grain = grain,
+                        .cluster_grains = 1});
 }
 
 PortableProbsPlan lay_out(PortableProbsPlan plan, const ProbsShape& shape) {

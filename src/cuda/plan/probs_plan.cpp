@@ -13,17 +13,13 @@ namespace {
 ScoreSchedule schedule_of(const ProbsShape& shape, int tile_keys, int teams, int num_ranks) {
   const int query_tiles = std::max(ceil_div(shape.num_queries, kTileQueries), 1);
   const int job_items = query_tiles * (folds(shape.pass) ? 1 : shape.group_heads);
-  return {.tile_keys = tile_keys,
-          .query_tiles = query_tiles,
-          .key_tiles = ceil_div(shape.num_keys, tile_keys),
-          .job_items = job_items,
-          .teams = teams,
-          .num_ranks = num_ranks,
-          .by_tile_keys = Divisor(tile_keys),
-          .by_query_tiles = Divisor(query_tiles),
-          .by_job_items = Divisor(job_items),
-          .by_ranks = Divisor(num_ranks),
-          .grain = folds(shape.pass) ? query_tiles : 1};
+  return with_divisors({.tile_keys = tile_keys,
+                        .query_tiles = query_tiles,
+                        .key_tiles = ceil_div(shape.num_keys, tile_keys),
+                        .job_items = job_items,
+                        .teams = teams,
+                        .num_ranks = num_ranks,
+                        .grain = folds(shape.pass) ? query_tiles : 1});
 }
 
 void share_out(ScoreSchedule& schedule, const ProbsShape& shape, int num_clusters) {

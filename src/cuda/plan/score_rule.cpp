@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "cuda/layout/hardware.h"
+
 namespace onchip::cuda {
 namespace {
 
@@ -34,6 +36,18 @@ ScoreRule score_rule(const ScoreOptions& options, const std::optional<Tensor>& m
                  .in_runs = num_keys % run_length == 0 && rows_are_aligned(*mask, run_length)};
   }
   return rule;
+}
+
+Status check_head(const Argument& tokens) {
+  constexpr int kRun = kVectorBytes / 2;
+  if (tokens.tensor.dtype == DType::kFloat32) {
+    return invalid_type(tokens, " is float32; on a GPU pass float16 or bfloat16");
+  }
+  const int64_t dim = tokens.tensor.shape[3];
+  if (dim > 0 && dim % kRun == 0 && dim <= kMaxHeadDim) return Status::ok();
+  return invalid_value(tokens, " has shape ", tokens.tensor.shape,
+                       "; on a GPU pass a dim that is a multiple of ", kRun, " up to ", kMaxHeadDim,
+                       ", padded with zeros if need be");
 }
 
 Status check_mask(const char* op, const std::optional<Tensor>& mask) {

@@ -37,6 +37,9 @@ struct ScoreRule {
 ScoreRule score_rule(const ScoreOptions& options, const std::optional<Tensor>& mask,
                      int64_t num_queries, int64_t num_keys, int run_length);
 
+// The type and the dim of queries, keys or values.
+Status check_head(const Argument& tokens);
+
 Status check_mask(const char* op, const std::optional<Tensor>& mask);
 
 // Whether every row is contiguous and starts at a multiple of `count` elements.

@@ -32,10 +32,10 @@ struct ScoreSchedule {
   int job_items = 1;
   int teams = 1;
   int num_ranks = 1;
-  Divisor by_tile_keys;
-  Divisor by_query_tiles;
-  Divisor by_job_items;
-  Divisor by_ranks;
+  Divisor by_tile_keys{};
+  Divisor by_query_tiles{};
+  Divisor by_job_items{};
+  Divisor by_ranks{};
 
   // Clusters get whole grains of items, and the first `num_longer` one more than the others.
   int num_clusters = 1;
@@ -75,6 +75,15 @@ struct ScoreSchedule {
     return {steps_below(keys.begin), steps_below(keys.end + tile_keys - 1)};
   }
 };
+
+// Fills in the divisors from the sizes.
+constexpr ScoreSchedule with_divisors(ScoreSchedule schedule) {
+  schedule.by_tile_keys = Divisor(schedule.tile_keys);
+  schedule.by_query_tiles = Divisor(schedule.query_tiles);
+  schedule.by_job_items = Divisor(schedule.job_items);
+  schedule.by_ranks = Divisor(schedule.num_ranks);
+  return schedule;
+}
 
 // Cuts a cluster's items into rounds, each served by one delivery of keys: as much of a job as the
 // cluster has if the keys stay, and an item for each team if they stream by.

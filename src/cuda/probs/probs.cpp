@@ -34,13 +34,7 @@ Status map_rows(const Tensor& tensor, int box_rows, CUtensorMap& map) {
 Status check_limits(const AttentionProblem& problem) {
   const char* op = problem.reduce == Reduce::kNone ? "attention_probs" : "attention_key_scores";
   const Shape& q = problem.q.shape;
-  if (problem.q.dtype == DType::kFloat32) {
-    return invalid_type(op, ": q is float32; on a GPU pass float16 or bfloat16");
-  }
-  if (q[3] == 0 || q[3] % kRun != 0 || q[3] > kMaxHeadDim) {
-    return invalid_value(op, ": q has shape ", q, "; on a GPU pass a dim that is a multiple of ",
-                         kRun, " up to ", kMaxHeadDim, ", padded with zeros if need be");
-  }
+  ONCHIP_TRY(check_head({op, "q", problem.q}));
   const int64_t length = std::max(q[2], problem.k.shape[2]);
   if (length > kMaxScoreLength || q[0] * q[1] > kMaxScoreLength / ceil_div(length, kTileQueries)) {
     return unsupported(op, ": q has shape ", q, " and k ", problem.k.shape,

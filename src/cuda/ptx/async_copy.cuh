@@ -5,12 +5,7 @@
 
 namespace onchip::cuda::ptx {
 
-// 16 aligned bytes, past L1.
-__device__ inline void copy_async(uint32_t to, const void* from) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
-}
-
-// Reads only the first `num_bytes` of the 16, and writes zeros for the rest.
+// 16 aligned bytes, past L1. Reads only the first `num_bytes`, and writes zeros for the rest.
 __device__ inline void copy_async(uint32_t to, const void* from, uint32_t num_bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(num_bytes)
                : "memory");

@@ -23,17 +23,9 @@ void expect_plans_match(const WeightCase& weight, int64_t m, DType dtype, KindOf
 }
 
 TEST_F(Gemm, EveryVariantMatchesTheReference) {
-  const std::array scale_dtypes = {DType::kFloat16, DType::kBFloat16, DType::kFloat32};
-  int count = 0;
-  for (const DType dtype : {DType::kFloat16, DType::kBFloat16}) {
-    for (const int group_size : {16, 32, 64, 128}) {
-      for (const Shift shift : {Shift::kSymmetric, Shift::kZeroPoints}) {
-        ++count;
-        expect_plans_match({256, 100, group_size, shift, false, scale_dtypes[count % 3]},
-                           130 + count / 3, dtype, tile_of);
-      }
-    }
-  }
+  for_each_variant([](int count, const WeightCase& weight, DType dtype) {
+    expect_plans_match(weight, 130 + count / 3, dtype, tile_of);
+  });
 }
 
 TEST_F(Gemm, EveryKindOfPlanMatchesTheReference) {

@@ -10,6 +10,22 @@
 
 namespace onchip::testing {
 
+// Calls `visit(count, weight, dtype)` for each type, run length and shift, counting from 1.
+template <class Visit>
+void for_each_variant(Visit visit) {
+  const std::array scale_dtypes = {DType::kFloat16, DType::kBFloat16, DType::kFloat32};
+  int count = 0;
+  for (const DType dtype : {DType::kFloat16, DType::kBFloat16}) {
+    for (const int group_size : {16, 32, 64, 128}) {
+      for (const Shift shift : {Shift::kSymmetric, Shift::kZeroPoints}) {
+        ++count;
+        visit(count, WeightCase{256, 100, group_size, shift, false, scale_dtypes[count % 3]},
+              dtype);
+      }
+    }
+  }
+}
+
 class LinearCheck {
  public:
   LinearCheck(const WeightCase& weight, int64_t m, DType dtype)

@@ -47,17 +47,10 @@ HostMatrix product(const Matrix& x, const GpuWeight& w, const LinearOptions& opt
 }
 
 TEST_F(PortableLinear, EveryVariantMatchesTheReference) {
-  const std::array scale_dtypes = {DType::kFloat16, DType::kBFloat16, DType::kFloat32};
-  int count = 0;
-  for (const DType dtype : {DType::kFloat16, DType::kBFloat16}) {
-    for (const int group_size : {16, 32, 64, 128}) {
-      for (const Shift shift : {Shift::kSymmetric, Shift::kZeroPoints}) {
-        ++count;
-        expect_plans_match({256, 100, group_size, shift, count % 4 == 0, scale_dtypes[count % 3]},
-                           35 + count / 3, dtype, variant_of);
-      }
-    }
-  }
+  for_each_variant([](int count, WeightCase weight, DType dtype) {
+    weight.permuted = count % 4 == 0;
+    expect_plans_match(weight, 35 + count / 3, dtype, variant_of);
+  });
 }
 
 TEST_F(PortableLinear, EveryKindOfPlanMatchesTheReference) {

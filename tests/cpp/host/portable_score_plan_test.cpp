@@ -9,14 +9,10 @@
 #include "core/math.h"
 #include "cuda/plan/portable_probs_plan.h"
 #include "cuda/plan/softmax_plan.h"
+#include "support/devices.h"
 
 namespace onchip::cuda {
 namespace {
-
-// From 1 to `most`, with every order of magnitude as likely.
-int any_size(std::mt19937& random, double most) {
-  return static_cast<int>(std::pow(most, std::uniform_real_distribution<>()(random)));
-}
 
 DeviceInfo any_device(std::mt19937& random) {
   const int block_kib = std::array{99, 163, 227}[random() % 3];
@@ -53,11 +49,7 @@ TEST(PortableSoftmaxPlans, HoldEveryColumnOfEveryRow) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 3000; ++trial) {
     const DeviceInfo device = any_device(random);
-    const SoftmaxShape shape{.rows = any_size(random, 1e7),
-                             .cols = any_size(random, 1e9),
-                             .element_bytes = random() % 2 == 0 ? 2 : 4,
-                             .order = static_cast<RowOrder>(random() % 4),
-                             .masked = random() % 2 == 0};
+    const SoftmaxShape shape = any_softmax_shape(random);
     const std::vector plans = candidate_plans(shape, device);
     ASSERT_FALSE(plans.empty()) << shape.cols;
     for (const SoftmaxPlan& plan : plans) expect_holds(plan, shape, device);

@@ -15,20 +15,11 @@
 namespace onchip::cuda {
 namespace {
 
-// From 1 to `most`, with every order of magnitude as likely.
-int any_size(std::mt19937& random, double most) {
-  return static_cast<int>(std::pow(most, std::uniform_real_distribution<>()(random)));
-}
-
 TEST(SoftmaxPlans, HoldEveryColumnOfEveryRow) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 3000; ++trial) {
     const DeviceInfo& device = trial % 4 == 0 ? kSlice : kH100;
-    const SoftmaxShape shape{.rows = any_size(random, 1e7),
-                             .cols = any_size(random, 1e9),
-                             .element_bytes = random() % 2 == 0 ? 2 : 4,
-                             .order = static_cast<RowOrder>(random() % 4),
-                             .masked = random() % 2 == 0};
+    const SoftmaxShape shape = any_softmax_shape(random);
     const std::vector plans = candidate_plans(shape, device);
     ASSERT_FALSE(plans.empty()) << shape.cols;
     for (const SoftmaxPlan& plan : plans) {

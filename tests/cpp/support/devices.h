@@ -1,7 +1,11 @@
 // GPUs and shapes for the planners, which need none.
 #pragma once
 
+#include <cmath>
+#include <random>
+
 #include "cuda/plan/planner.h"
+#include "cuda/plan/softmax_plan.h"
 
 namespace onchip::cuda {
 
@@ -21,6 +25,19 @@ inline constexpr DeviceInfo kSlice{.num_sms = 16,
                                    .reserved_shared_bytes = 1 << 10,
                                    .bytes_per_us = 4e5,
                                    .max_clusters = {0, 16, 8, 5, 4, 3, 2, 2, 2}};
+
+// From 1 to `most`, with every order of magnitude as likely.
+inline int any_size(std::mt19937& random, double most) {
+  return static_cast<int>(std::pow(most, std::uniform_real_distribution<>()(random)));
+}
+
+inline SoftmaxShape any_softmax_shape(std::mt19937& random) {
+  return {.rows = any_size(random, 1e7),
+          .cols = any_size(random, 1e9),
+          .element_bytes = random() % 2 == 0 ? 2 : 4,
+          .order = static_cast<RowOrder>(random() % 4),
+          .masked = random() % 2 == 0};
+}
 
 // With the largest records that a run length can have.
 inline LinearShape linear_shape(int64_t m, int64_t k, int64_t n, int run_length = 128,
