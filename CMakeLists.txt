@@ -2,7 +2,8 @@ cmake_minimum_required(VERSION 3.26)
 project(onchip VERSION 0.1.0 LANGUAGES C CXX)
 
 set(ONCHIP_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
-option(ONCHIP_DEVELOP "Build tests, examples and benchmarks, and fail on warnings and spills" OFF)
+option(ONCHIP_DEVELOP "Build tests, examples and benchmarks" OFF)
+option(ONCHIP_STRICT "Fail on warnings and register spills" ${ONCHIP_DEVELOP})
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -13,7 +14,7 @@ set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-if(ONCHIP_DEVELOP)
+if(ONCHIP_STRICT)
   add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra;-Werror>")
 endif()
 

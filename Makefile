@@ -31,11 +31,12 @@ build: $(VENV)/ready
 	cmake -S . -B $(BUILD) -G Ninja -DONCHIP_DEVELOP=ON -DPython_EXECUTABLE=$(abspath $(VENV))/bin/python
 	cmake --build $(BUILD)
 
-wheel: $(VENV)/ready
+# After build and with its flags, so that a compiler cache already holds every object.
+wheel: build
 	rm -rf dist
-	python -m build --wheel --no-isolation -Cbuild-dir=build/wheel
+	python -m build --wheel --no-isolation -Cbuild-dir=build/wheel -Ccmake.define.ONCHIP_STRICT=ON
 
-unit: build wheel
+unit: wheel
 	ctest --test-dir $(BUILD) --verbose
 	ONCHIP_BUILD_DIR=$(abspath $(BUILD)) python -m pytest
 	if nvidia-smi -L >/dev/null 2>&1; then ONCHIP_CUDA_TARGET=portable python -m pytest \

@@ -24,7 +24,7 @@ if(ONCHIP_WITH_CUDA)
   set(CMAKE_CUDA_VISIBILITY_PRESET hidden)
   # Kernels call the constexpr index maps of layout/ and plan/.
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>")
-  if(ONCHIP_DEVELOP)
+  if(ONCHIP_STRICT)
     add_compile_options(
       "$<$<COMPILE_LANGUAGE:CUDA>:-Werror=all-warnings;-Xptxas=-warn-spills,-warn-lmem-usage>")
   endif()
