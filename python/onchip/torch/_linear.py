@@ -12,6 +12,7 @@ import onchip
 from onchip import _devices
 from onchip._weight import Weight, check_weight
 from onchip.torch import _ops, _state
+from onchip.torch._library import runs_eagerly
 
 
 class Linear(nn.Module):
@@ -42,7 +43,7 @@ class Linear(nn.Module):
     def forward(self, x: Tensor) -> Any:
         if x.dtype is torch.float32 and torch.is_autocast_enabled(x.device.type):
             x = x.to(torch.get_autocast_dtype(x.device.type))
-        if _ops.runs_eagerly(x):
+        if runs_eagerly(x):
             return onchip.linear(x, self._weight, self._parameters["bias"])
         return torch.ops.onchip.linear(x, self._packed, self.bias, self._fields)
 
