@@ -1,4 +1,4 @@
-"""attn_implementation="onchip": onchip's probabilities where they are needed, else SDPA."""
+"""attn_implementation="onchip": onchip's attention, and SDPA for what it cannot do."""
 
 from __future__ import annotations
 
@@ -11,7 +11,10 @@ from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 from transformers.utils.output_capturing import _active_collector
 
-from onchip.torch import attention_probs
+import onchip.torch
+from onchip.torch._attention import has_kernel
+from onchip.torch._library import wants_gradient
+from onchip.torch._sdpa import autocast, is_native
 
 # Ways of choosing keys that the mask does not show.
 _UNSUPPORTED = ("block_indices", "indices")
@@ -33,31 +36,41 @@ def attention(
     for name in _UNSUPPORTED:
         if options.get(name) is not None:
             raise ValueError(f"onchip's attention does not take {name}; use another for this model")
+    softcap, sinks, bias = (options.get(name) for name in ("softcap", "s_aux", "position_bias"))
+    probabilities, dropout = _wants_probabilities(options), options.get("dropout")
+    q, k, v = autocast(query, key, value)
     # transformers' SDPA would drop a softcap and sinks without a word.
-    softcap, sinks = options.get("softcap"), options.get("s_aux")
-    if not _wants_probabilities(options) and softcap is None and sinks is None:
-        return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
+    if not probabilities and softcap is None and sinks is None:
+        training = dropout or wants_gradient(q, k, v, attention_mask, bias)
+        if training or not (is_native(q, k, v) and has_kernel(q, v)):
+            return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
 
-    batch, heads, num_queries, _ = query.shape
-    causal = options.get("is_causal")
-    if causal is None:
-        causal = getattr(module, "is_causal", True)
-    # No mask stands for PyTorch's causal rule, or for one query that sees every key.
-    causal = "top_left" if causal and attention_mask is None and num_queries > 1 else False
-    mask = attention_mask
-    if (bias := options.get("position_bias")) is not None:
-        mask = _masked(bias, mask)
+    scores = {
+        "scale": options.get("scaling"),
+        "mask": attention_mask if bias is None else _masked(bias, attention_mask),
+        "causal": _causal(module, q, attention_mask, options.get("is_causal")),
+        "softcap": softcap,
+    }
+    # Also beside the probabilities: computing the scores again is faster than reading them back.
+    output = onchip.torch.attention(
+        q, k, v, return_lse=sinks is not None, tokens_first=True, **scores
+    )
+    probs = onchip.torch.attention_probs(q, k, **scores) if probabilities or dropout else None
     if sinks is not None:
-        key, mask, causal = *_with_sinks(query, key, mask, bool(causal), sinks), False
+        # A sink is one more term in each row's sum, so the keys keep this share of the row.
+        output, lse = output
+        share = (lse - sinks.view(-1, 1)).sigmoid()[..., None]
+        output, probs = output.mul_(share), None if probs is None else probs.mul_(share)
+    if dropout and probs is not None:
+        probs = torch.nn.functional.dropout(probs, dropout, module.training)
+        output = probs @ v.repeat_interleave(q.shape[1] // v.shape[1], 1)
+    return output.transpose(1, 2).contiguous(), probs
 
-    probs = attention_probs(
-        query, key, scale=options.get("scaling"), mask=mask, causal=causal, softcap=softcap
-    )[..., : value.shape[2]]
-    if options.get("dropout"):
-        probs = torch.nn.functional.dropout(probs, options["dropout"], module.training)
-    # The query heads that share values are rows of one product, so the values are not repeated.
-    output = probs.reshape(batch, value.shape[1], -1, value.shape[2]) @ value
-    return output.view(batch, heads, num_queries, -1).transpose(1, 2).contiguous(), probs
+
+def _causal(module: torch.nn.Module, q: Tensor, mask: Tensor | None, asked: bool | None) -> Any:
+    """No mask stands for PyTorch's causal rule, or for one query that sees every key."""
+    causal = getattr(module, "is_causal", True) if asked is None else asked
+    return "top_left" if causal and mask is None and q.shape[2] > 1 else False
 
 
 def _wants_probabilities(options: dict[str, Any]) -> bool:
@@ -70,15 +83,3 @@ def _masked(bias: Tensor, mask: Tensor | None) -> Tensor:
     if mask is None:
         return bias
     return bias.where(mask, -torch.inf) if mask.dtype is torch.bool else bias + mask
-
-
-def _with_sinks(
-    query: Tensor, key: Tensor, mask: Tensor | None, causal: bool, sinks: Tensor
-) -> tuple[Tensor, Tensor]:
-    """A sink is one more key, of zeros, whose score comes from the mask."""
-    rows, num_keys = query.shape[:3], key.shape[2]
-    bias = sinks.new_zeros(rows[2], num_keys)
-    if causal:
-        bias = _masked(bias, torch.ones_like(bias, dtype=torch.bool).tril())
-    columns = _masked(bias, mask).expand(*rows, -1), sinks.view(-1, 1, 1).expand(*rows, 1)
-    return torch.nn.functional.pad(key, (0, 0, 0, 1)), torch.cat(columns, -1)
