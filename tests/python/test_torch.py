@@ -180,18 +180,26 @@ def test_the_ops_keep_pytorchs_rules(device):
     module, q = Linear(Layer.random(64, 24).weight(device)), random(1, 2, 5, 64, device=device)
     options = None, "True", None, None
     ops = torch.ops.onchip
-    torch.library.opcheck(ops.linear, (q, module._packed, None, module._fields))
+    rest = None, module._fields, onchip.__version__
+    torch.library.opcheck(ops.linear, (q, module._packed, *rest))
     torch.library.opcheck(ops.softmax, (q.transpose(1, 2), None, -1, 1.0, "False"))
     torch.library.opcheck(ops.attention_probs, (q, q, None, *options))
     torch.library.opcheck(ops.attention_key_scores, (q, q, None, "sum", *options))
-    assert_equal(ops.linear(q, module._packed.clone(), None, module._fields), module(q))
+    assert_equal(ops.linear(q, module._packed.clone(), *rest), module(q))
     with pytest.raises(ValueError, match="resized"):
-        ops.linear(q, module._packed[:-16].clone(), None, module._fields)
+        ops.linear(q, module._packed[:-16].clone(), *rest)
 
 
-def test_an_exported_model_holds_its_weights():
+@pytest.mark.parametrize("release", ["0.1.0", "7.1.0"])
+def test_an_exported_model_runs_only_on_the_release_that_packed_it(monkeypatch, release):
+    monkeypatch.setattr(onchip, "__version__", release)
     module, x = Linear(Layer.random(64, 24).weight(), random(24)), random(2, 64)
-    assert_equal(torch.export.export(module, (x,)).module()(x), module(x))
+    torch.export.save(torch.export.export(module, (x,)), file := io.BytesIO())
+    loaded = torch.export.load(io.BytesIO(file.getvalue())).module()
+    assert_equal(loaded(x), module(x))
+    monkeypatch.setattr(onchip, "__version__", "7.2.0")
+    with pytest.raises(RuntimeError, match=f"packed by onchip {release}, but this is 7.2.0"):
+        loaded(x)
 
 
 @pytest.mark.parametrize("compiled", [False, True])

@@ -45,7 +45,7 @@ class Linear(nn.Module):
             x = x.to(torch.get_autocast_dtype(x.device.type))
         if runs_eagerly(x):
             return onchip.linear(x, self._weight, self._parameters["bias"])
-        return torch.ops.onchip.linear(x, self._packed, self.bias, self._fields)
+        return torch.ops.onchip.linear(x, self._packed, self.bias, self._fields, onchip.__version__)
 
     def extra_repr(self) -> str:
         return (

@@ -12,6 +12,9 @@ import onchip
 from onchip._weight import Weight
 from onchip.torch._library import SCORE_OPTIONS, causal_of, define, options_of
 
+# The release of a saved program that names none.
+_UNSTAMPED = "0.1.0"
+
 # By address. Only these buffers are known to be settled; a copy that a framework made is not.
 _weights: weakref.WeakValueDictionary[int, Weight] = weakref.WeakValueDictionary()
 
@@ -69,7 +72,14 @@ def attention_key_scores(
     return result
 
 
-def _linear(x: Tensor, packed: Tensor, bias: Tensor | None, fields: list[int]) -> Any:
+def _linear(
+    x: Tensor, packed: Tensor, bias: Tensor | None, fields: list[int], release: str = _UNSTAMPED
+) -> Any:
+    if release != onchip.__version__:
+        raise RuntimeError(
+            f"linear: this program holds weights packed by onchip {release}, but this is "
+            f"{onchip.__version__}; export it again from its checkpoint or state_dict"
+        )
     weight = _weights.get(packed.data_ptr()) or Weight._viewing(packed, fields)
     return onchip.linear(x, weight, bias)
 
@@ -87,9 +97,9 @@ def _key_scores(q: Tensor, k: Tensor, mask: Tensor | None, reduce: str, *options
 
 
 define(
-    "linear(Tensor x, Tensor packed, Tensor? bias, int[] fields)",
+    f'linear(Tensor x, Tensor packed, Tensor? bias, int[] fields, str release="{_UNSTAMPED}")',
     _linear,
-    lambda x, packed, bias, fields: x.new_empty((*x.shape[:-1], fields[0])),
+    lambda x, packed, bias, fields, *_: x.new_empty((*x.shape[:-1], fields[0])),
 )
 define(
     "softmax(Tensor x, Tensor? mask, int dim, float scale, str causal)",
