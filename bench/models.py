@@ -1,30 +1,40 @@
 """Times whole models with random weights: loading, attention maps and compiled generation."""
 
 import argparse
-import copy
+import dataclasses
 import functools
 import json
+import multiprocessing
 import re
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 import transformers
-from safetensors.torch import save_file
 
 import onchip.torch
 import onchip.transformers
 
 GROUP_SIZE = 128
+NEW_TOKENS = 256
 LLAMA = {"num_attention_heads": 32, "num_key_value_heads": 8, "vocab_size": 128256}
 LLAMA_8B = LLAMA | {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32}
 LLAMA_1B = LLAMA | {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16}
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    device: str
+    layers: int | None
+    tokens: int | None
+    prompt: int
+    folder: str | None
 
 
 def seconds(call: Callable[[], Any], warm_ups: int, repeats: int) -> float:
@@ -38,69 +48,75 @@ def seconds(call: Callable[[], Any], warm_ups: int, repeats: int) -> float:
     return statistics.median(times[warm_ups:])
 
 
-def random_model(sizes: dict[str, int], device: str, args: argparse.Namespace) -> Any:
+def random_model(sizes: dict[str, int], device: str, args: Options) -> Any:
     sizes = sizes | ({"num_hidden_layers": args.layers} if args.layers else {})
     config = transformers.LlamaConfig(**sizes, max_position_embeddings=8192, eos_token_id=None)
     with torch.device(device):
         return transformers.AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
 
 
+@functools.cache
+def random_layer(n: int, k: int) -> dict[str, np.ndarray]:
+    random, num_groups = np.random.default_rng(0), k // GROUP_SIZE
+    return {
+        "qweight": random.integers(2**31, size=(k // 8, n), dtype=np.int32),
+        "qzeros": np.full((num_groups, n // 8), 0x77777777, np.int32),
+        "scales": random.random((num_groups, n)).astype(np.float16),
+        "g_idx": np.arange(k, dtype=np.int32) // GROUP_SIZE,
+    }
+
+
+def write_safetensors(arrays: dict[str, np.ndarray], file: Path) -> None:
+    """The library would first copy them all, which takes longer than the load that we time."""
+    header, end = {}, 0
+    for name, array in arrays.items():
+        dtype = f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        start, end = end, end + array.nbytes
+        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8)
+    with file.open("wb") as stream:
+        stream.writelines([len(text).to_bytes(8, "little"), text, *arrays.values()])
+
+
 def write_gptq(model: Any, folder: Path) -> None:
-    tensors = {}
+    arrays = {}
     for name, parameter in model.named_parameters():
-        if not name.endswith("proj.weight"):
-            tensors[name] = torch.ones(parameter.shape, dtype=parameter.dtype)
-            continue
-        (n, k), module = parameter.shape, name.removesuffix("weight")
-        tensors[module + "qweight"] = torch.randint(2**31, (k // 8, n), dtype=torch.int32)
-        tensors[module + "qzeros"] = torch.full((k // GROUP_SIZE, n // 8), 0x77777777).int()
-        tensors[module + "scales"] = torch.rand(k // GROUP_SIZE, n).half()
-        tensors[module + "g_idx"] = torch.arange(k).int() // GROUP_SIZE
-    save_file(tensors, folder / "model.safetensors")
+        if name.endswith("proj.weight"):
+            for part, array in random_layer(*parameter.shape).items():
+                arrays[name.removesuffix("weight") + part] = array
+        else:
+            arrays[name] = np.zeros(parameter.shape, np.float16)
+    write_safetensors(arrays, folder / "model.safetensors")
     options = {"quant_method": "gptq", "bits": 4, "group_size": GROUP_SIZE}
     (folder / "config.json").write_text(
-        json.dumps(model.config.to_dict() | {"quantization_config": options})
+        json.dumps(model.config.to_dict() | {"dtype": "float16", "quantization_config": options})
     )
 
 
-def load(args: argparse.Namespace) -> None:
-    """A GPTQ Llama-3-8B from the page cache, in a new process to see its peak memory."""
-    if args.folder is None:
-        with tempfile.TemporaryDirectory() as folder:
-            write_gptq(random_model(LLAMA_8B, "meta", args), Path(folder))
-            command = [
-                sys.executable,
-                __file__,
-                "load",
-                "--device",
-                args.device,
-                "--folder",
-                folder,
-            ]
-            subprocess.run(command, check=True)
-        return
-    torch.zeros(1, device=args.device)
-    options = {"device": args.device, "progress": False}
-    calls = {
-        "load_checkpoint": lambda: onchip.load_checkpoint(
-            args.folder, framework="torch", **options
-        ),
-        "from_pretrained": lambda: onchip.from_pretrained(args.folder, **options),
-    }
-    before = peak_gigabytes()
-    for name, call in calls.items():
-        print(
-            f"{name}: first {seconds(call, 0, 1):.2f} s, then {seconds(call, 0, 3):.2f} s;", end=" "
-        )
-        print(f"the host's peak memory has risen by {peak_gigabytes() - before:.2f} GB")
+def load(args: Options) -> None:
+    """A GPTQ Llama-3-8B from the page cache. Starting CUDA is not counted."""
+    with tempfile.TemporaryDirectory() as written:
+        if args.folder is None:
+            write_gptq(random_model(LLAMA_8B, "meta", args), Path(written))
+        torch.zeros(1, device=args.device)
+        for call in onchip.load_checkpoint, onchip.from_pretrained:
+            run = functools.partial(
+                call, args.folder or written, device=args.device, progress=False
+            )
+            Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+            before = peak_gigabytes()
+            print(
+                f"{call.__name__}: first {seconds(run, 0, 1):.2f} s, then {seconds(run, 0, 1):.2f}"
+                f" s; the host's memory rose by at most {peak_gigabytes() - before:.2f} GB"
+            )
 
 
 def peak_gigabytes() -> float:
-    """getrusage would count the parent's."""
     return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024e-9
 
 
-def attentions(args: argparse.Namespace) -> None:
+def attentions(args: Options) -> None:
     """A dense Llama-3.2-1B with output_attentions=True and the last token's logits."""
     model = random_model(LLAMA_1B, args.device, args)
     ids = torch.randint(1000, (1, args.tokens or 4096), device=args.device)
@@ -131,20 +147,66 @@ class TorchInt4(torch.nn.Module):
         return y.view(*x.shape[:-1], -1)
 
 
-def generate(args: argparse.Namespace) -> None:
-    """A 4-bit Llama-3.2-1B with a static cache, which transformers compiles on a GPU."""
-    theirs = random_model(LLAMA_1B, args.device, args)
-    ours = onchip.torch.quantize_(copy.deepcopy(theirs), GROUP_SIZE)
-    ours.set_attn_implementation("onchip")
-    for name, module in ours.named_modules():
-        if isinstance(module, onchip.torch.Linear):
-            theirs.set_submodule(name, TorchInt4(theirs.get_submodule(name)))
-    ids, count = torch.randint(1000, (1, 16), device=args.device), args.tokens or 256
-    options = {"max_new_tokens": count, "do_sample": False, "cache_implementation": "static"}
-    times = {}
-    for name, model in ("PyTorch int4", theirs), ("onchip", ours):
-        times[name] = seconds(functools.partial(model.generate, ids, **options), 2, 3) / count
-    report(times, "ms a token")
+@functools.cache
+def generator(name: str, args: Options) -> tuple[Any, Callable[[], Any]]:
+    model = random_model(LLAMA_1B, args.device, args)
+    if name == "onchip":
+        onchip.torch.quantize_(model, GROUP_SIZE).set_attn_implementation("onchip")
+    else:
+        for path, module in list(model.model.named_modules()):
+            if isinstance(module, torch.nn.Linear):
+                model.model.set_submodule(path, TorchInt4(module))
+    config = transformers.CompileConfig()
+    config._compile_all_devices = True
+    return model, functools.partial(
+        model.generate,
+        torch.randint(1000, (1, args.prompt), device=args.device),
+        max_new_tokens=args.tokens or NEW_TOKENS,
+        do_sample=False,
+        cache_implementation="static",
+        compile_config=config,
+    )
+
+
+def compile_generation(name: str, args: Options) -> None:
+    print(f"{name}: compiled in {seconds(generator(name, args)[1], 0, 1):.0f} s")
+
+
+def time_generation(name: str, args: Options) -> float:
+    model, run = generator(name, args)
+    whole = seconds(run, 0, 3) / (args.tokens or NEW_TOKENS)
+    # Once more, to tell the model's time from that of transformers' loop around it.
+    compiled, steps = model._compiled_call, []
+
+    def timed_step(**inputs: Any) -> Any:
+        outputs = []
+        steps.append(seconds(lambda: outputs.append(compiled(**inputs)), 0, 1))
+        return outputs[0]
+
+    model._compiled_call = timed_step
+    run()
+    counters = torch._dynamo.utils.counters
+    print(
+        f"{name}: the compiled step alone takes {1e3 * statistics.median(steps):.2f} ms; graphs: "
+        f"{counters['stats']['unique_graphs']}, not captured: "
+        f"{counters['inductor']['cudagraph_skips']}"
+    )
+    return whole
+
+
+def generate(args: Options) -> None:
+    """A 4-bit Llama-3.2-1B with a static cache, beside one on PyTorch's int4 kernel and SDPA.
+
+    Two processes compile at once, and then time one after the other.
+    """
+    peer = "PyTorch int4"
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as other:
+        compiling = other.submit(compile_generation, peer, args)
+        compile_generation("onchip", args)
+        compiling.result()
+        times = {peer: other.submit(time_generation, peer, args).result()}
+        times["onchip"] = time_generation("onchip", args)
+        report(times, "ms a token")
 
 
 def report(times: dict[str, float], unit: str) -> None:
@@ -155,11 +217,13 @@ def report(times: dict[str, float], unit: str) -> None:
 if __name__ == "__main__":
     suites = {suite.__name__: suite for suite in (load, attentions, generate)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suite", choices=suites)
+    parser.add_argument("suites", nargs="+", choices=suites)
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--layers", type=int, help="fewer than the model has")
-    parser.add_argument("--tokens", type=int)
+    parser.add_argument("--tokens", type=int, help="to attend over, or to generate")
+    parser.add_argument("--prompt", type=int, default=16, help="for generate: its tokens")
     parser.add_argument("--folder", help="for load: a checkpoint of yours")
-    arguments = parser.parse_args()
+    arguments = vars(parser.parse_args())
     with torch.no_grad():
-        suites[arguments.suite](arguments)
+        for suite in arguments.pop("suites"):
+            suites[suite](Options(**arguments))
