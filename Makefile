@@ -44,13 +44,13 @@ unit: wheel
 	  tests/python/test_scores*.py; fi
 
 # Needs a GPU. The last two tools are too slow for whole-device grids, synccheck cannot follow a
-# cluster of more than 8 blocks, and all three keep kernels from overlapping as Settled needs.
+# cluster of more than 8 blocks, and all three keep kernels from overlapping as Settled and LateWrite need.
 sanitize: build
-	compute-sanitizer --error-exitcode 1 $(BUILD)/tests/cpp/gpu_tests --gtest_filter='-Settled.*'
+	compute-sanitizer --error-exitcode 1 $(BUILD)/tests/cpp/gpu_tests --gtest_filter='-Settled.*:LateWrite.*'
 	compute-sanitizer --error-exitcode 1 --tool synccheck $(BUILD)/tests/cpp/gpu_tests \
-	  --gtest_filter='-Settled.*:*WholeDevice*'
+	  --gtest_filter='-Settled.*:LateWrite.*:*WholeDevice*'
 	compute-sanitizer --error-exitcode 1 --tool racecheck $(BUILD)/tests/cpp/gpu_tests \
-	  --gtest_filter='-Settled.*:*WholeDevice*'
+	  --gtest_filter='-Settled.*:LateWrite.*:*WholeDevice*'
 
 # clang-tidy reads host code only: version 14 cannot parse sm_90a.
 lint: build

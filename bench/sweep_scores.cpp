@@ -1,10 +1,16 @@
-// Times every candidate plan for softmax, probabilities and key scores beside the cost model's
-// estimate, and reports the planner's regret. Each line of input is one of:
+// Times every candidate plan for softmax, probabilities, key scores and attention beside the cost
+// model's estimate, and reports the planner's regret. Each line of input is one of:
 //
 //   softmax ELEMENT_BYTES ROWS COLS TRANSPOSED CAUSAL MASKED
 //   probs PASS HEADS KEY_HEADS QUERIES KEYS DIM CAUSAL MASKED
+//   attention BATCH HEADS KEY_HEADS QUERIES FIRST_KEYS OTHER_KEYS DIM CAUSAL MASKED PAGE_SLOTS
+//
+// With 0 slots the cache is dense, and every sequence has as many keys as the first.
 #include <iostream>
+#include <numeric>
 
+#include "cuda/attention/attention.h"
+#include "cuda/attention/task.h"
 #include "cuda/probs/probs.h"
 #include "cuda/softmax/softmax.h"
 #include "graph_timer.h"
@@ -65,6 +71,14 @@ auto fields_of(const cuda::ProbsPlan& plan) {
   return std::array{plan.kernel.keys,        plan.kernel.streams ? 1 : 0, plan.schedule.teams,
                     plan.schedule.num_ranks, plan.schedule.num_clusters,  plan.num_stages,
                     plan.num_spans};
+}
+
+std::vector<int> fields_of(const cuda::AttentionPlan& plan) {
+  if (const auto* prefill = std::get_if<cuda::PrefillPlan>(&plan))
+    return {prefill->kernel.keys, prefill->kernel.teams};
+  const auto& decode = std::get<cuda::DecodePlan>(plan);
+  return {decode.kernel.warp_rows, decode.team_warps, decode.num_teams,
+          decode.takes_ranges ? 0 : decode.cluster_size, decode.num_blocks};
 }
 
 // Returns the regret. `next_problem()` takes its tensors from the pool.
@@ -142,6 +156,81 @@ double sweep_probs(const std::string& line, std::istream& words, Pool& pool) {
   return sweep(line, shape, pool, next_problem);
 }
 
+// Each sequence's length and then its row of a table of shuffled pages, once for every round.
+class PageTables {
+ public:
+  PageTables(int64_t batch, int64_t first_keys, int64_t other_keys, int64_t slots)
+      : batch_(batch), width_(1 + ceil_div(first_keys, slots)) {
+    num_pages = width_ - 1 + (batch - 1) * ceil_div(other_keys, slots);
+    std::vector<int32_t> pages(num_pages);
+    std::iota(pages.begin(), pages.end(), 0);
+    std::ranges::shuffle(pages, std::mt19937(1));
+    std::vector<int32_t> rows(batch * width_);
+    auto next = pages.begin();
+    for (int64_t row = 0; row < batch; ++row) {
+      const int64_t length = row == 0 ? first_keys : other_keys;
+      rows[row * width_] = static_cast<int32_t>(length);
+      std::copy_n(next, ceil_div(length, slots), &rows[row * width_ + 1]);
+      next += ceil_div(length, slots);
+    }
+    memory_ = testing::gpu_bytes(kCopies * 4 * std::ssize(rows));
+    for (int copy = 0; copy < kCopies; ++copy)
+      require(cudaMemcpy(next_copy(), rows.data(), 4 * rows.size(), cudaMemcpyDefault));
+  }
+
+  PagedSequences next() {
+    int32_t* rows = next_copy();
+    PagedSequences paged{host_tensor(rows + 1, DType::kInt32, {batch_, width_ - 1}),
+                         host_tensor(rows, DType::kInt32, {batch_})};
+    paged.page_table.strides[0] = paged.lengths.strides[0] = width_;
+    return paged;
+  }
+
+  int64_t num_pages = 0;
+
+ private:
+  static constexpr int kCopies = 128;
+
+  int32_t* next_copy() {
+    return static_cast<int32_t*>(memory_.get()) + count_++ % kCopies * batch_ * width_;
+  }
+
+  int64_t batch_;
+  int64_t width_;
+  int64_t count_ = 0;
+  std::shared_ptr<void> memory_;
+};
+
+double sweep_attention(const std::string& line, std::istream& words, Pool& pool) {
+  std::array<int64_t, 10> numbers{};
+  for (int64_t& number : numbers) words >> number;
+  std::optional<PageTables> tables;
+  if (numbers[9] != 0) tables.emplace(numbers[0], numbers[4], numbers[5], numbers[9]);
+  const auto scratch = testing::gpu_bytes(1 << 27);
+  const auto next_problem = [&] {
+    const auto [batch, heads, key_heads, queries, keys, unused, dim, causal, masked, slots] =
+        numbers;
+    constexpr DType kType = DType::kBFloat16;
+    const Shape cache{tables ? tables->num_pages : batch, key_heads, tables ? slots : keys, dim};
+    AttendProblem problem;
+    problem.q = pool.input(kType, {batch, heads, queries, dim});
+    problem.k = pool.input(kType, cache);
+    problem.v = pool.input(kType, cache);
+    problem.out = pool.output(kType, problem.q.shape);
+    problem.options = options_of(causal != 0);
+    problem.scratch.data = scratch.get();
+    if (tables) problem.paged = tables->next();
+    if (slots > 0)  // as servers keep them, with the heads innermost
+      problem.k.strides = problem.v.strides = {slots * key_heads * dim, dim, key_heads * dim, 1};
+    if (masked != 0) {
+      problem.mask = pool.input(DType::kBool, {batch, 1, queries, problem.most_keys()});
+      problem.mask->strides[1] = 0;
+    }
+    return problem;
+  };
+  return sweep(line, cuda::shape_of(next_problem()), pool, next_problem);
+}
+
 }  // namespace
 }  // namespace onchip::bench
 
@@ -154,8 +243,10 @@ int main() try {
     std::string op;
     words >> op;
     pool.rewind(0);
-    total_regret += op == "softmax" ? onchip::bench::sweep_softmax(line, words, pool)
-                                    : onchip::bench::sweep_probs(line, words, pool);
+    const auto sweep = op == "softmax" ? onchip::bench::sweep_softmax
+                       : op == "probs" ? onchip::bench::sweep_probs
+                                       : onchip::bench::sweep_attention;
+    total_regret += sweep(line, words, pool);
   }
   std::cerr << "mean regret " << 100 * total_regret / std::max(count, 1) << "%\n";
   return 0;

@@ -8,13 +8,17 @@ add_library(onchip_internal STATIC
   cuda/layout/pack.cpp
   cuda/layout/row_map.cpp
   cuda/layout/runs.cpp
+  cuda/plan/attention_items.cpp
   cuda/plan/cost_model.cpp
+  cuda/plan/decode_cost.cpp
+  cuda/plan/decode_plan.cpp
   cuda/plan/gemm_cost.cpp
   cuda/plan/gemm_plan.cpp
   cuda/plan/linear_plan.cpp
   cuda/plan/planner.cpp
   cuda/plan/portable_linear_plan.cpp
   cuda/plan/portable_probs_plan.cpp
+  cuda/plan/prefill_plan.cpp
   cuda/plan/probs_cost.cpp
   cuda/plan/probs_plan.cpp
   cuda/plan/route.cpp
@@ -63,8 +67,11 @@ endif()
 
 if(ONCHIP_WITH_CUDA)
   target_sources(onchip_internal PRIVATE
+    cuda/attention/attention.cpp
+    cuda/attention/task.cpp
     cuda/backend.cpp
     cuda/decode/decode.cpp
+    cuda/decode/kernels.cu
     cuda/gemm/gemm.cpp
     cuda/gemm/kernels_bfloat16.cu
     cuda/gemm/kernels_float16.cu
@@ -72,6 +79,9 @@ if(ONCHIP_WITH_CUDA)
     cuda/linear/kernels_float16.cu
     cuda/linear/linear.cpp
     cuda/linear_portable/linear.cpp
+    cuda/prefill/kernels_bfloat16.cu
+    cuda/prefill/kernels_float16.cu
+    cuda/prefill/prefill.cpp
     cuda/probs/kernels_bfloat16.cu
     cuda/probs/kernels_float16.cu
     cuda/probs/probs.cpp
@@ -81,7 +91,7 @@ if(ONCHIP_WITH_CUDA)
     cuda/softmax/kernels.cu
     cuda/softmax/softmax.cpp)
   onchip_portable_sources(onchip_internal
-    cuda/decode/kernels.cu
+    cuda/decode/kernels_portable.cu
     cuda/gemm/reorder.cu
     cuda/linear_portable/kernels_bfloat16.cu
     cuda/linear_portable/kernels_float16.cu

@@ -76,6 +76,7 @@ def run(
     return_lse: bool,
     out: Array | None,
     exact: bool = False,
+    overlap: bool = True,
 ) -> Any:
     """`exact` selects the reference."""
     paged = op == "paged_attention"
@@ -87,7 +88,7 @@ def run(
         None if array is None else view(op, name, array)
         for name, array in zip(_NAMES[op][3:], inputs[3:], strict=True)
     ]
-    options = _scores.options_of(op, _scores.scale_for(q, scale), causal, window, softcap, True)
+    options = _scores.options_of(op, _scores.scale_for(q, scale), causal, window, softcap, overlap)
 
     def new(shape: tuple[int, ...], float32: bool) -> Array:
         return np.empty(shape, np.float64) if exact else _outputs.new_like(q, shape, float32)
@@ -100,6 +101,11 @@ def run(
     stream = _devices.current_stream(tokens[0][2])
     scratch = 0, 0
     if tokens[0][2] >= 0:
+        # A paged cache is too large to copy, and is refused instead.
+        loaded = [_scores._loadable(array) for array in inputs[: 1 if paged else 3]]
+        for index, array in enumerate(loaded):
+            if array is not inputs[index]:
+                tokens[index] = view(op, _NAMES[op][index], array)
         buffer = q.new_empty(_core.attention_scratch(tokens[0], tokens[2]) // q.itemsize)
         scratch = buffer.data_ptr(), buffer.nbytes
     _core.attention(paged, (*tokens, *others, *outputs), options, *scratch, stream)

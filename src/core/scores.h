@@ -86,6 +86,7 @@ class Band {
   }
 
   [[nodiscard]] constexpr Int num_queries() const { return num_queries_; }
+  [[nodiscard]] constexpr Int num_keys() const { return num_keys_; }
 
  private:
   Int num_queries_;

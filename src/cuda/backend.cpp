@@ -1,7 +1,7 @@
 #include "cuda/backend.h"
 
 #include "core/host_buffer.h"
-#include "cuda/decode/decode.h"
+#include "cuda/attention/attention.h"
 #include "cuda/layout/pack.h"
 #include "cuda/layout/runs.h"
 #include "cuda/linear/linear.h"

@@ -10,14 +10,15 @@ function(onchip_test name)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
 endfunction()
 
-onchip_test(host_tests host/c_api_test.cpp host/dtype_test.cpp host/gemm_plan_test.cpp
-  host/layout_test.cpp host/plan_test.cpp host/portable_linear_plan_test.cpp
-  host/portable_score_plan_test.cpp host/score_plan_test.cpp)
+onchip_test(host_tests host/attention_plan_test.cpp host/c_api_test.cpp host/dtype_test.cpp
+  host/gemm_plan_test.cpp host/layout_test.cpp host/plan_test.cpp
+  host/portable_linear_plan_test.cpp host/portable_score_plan_test.cpp host/score_plan_test.cpp)
 if(ONCHIP_WITH_HIGHWAY)
   target_sources(host_tests PRIVATE host/cpu_linear_test.cpp host/cpu_scores_test.cpp)
 endif()
 target_sources(host_tests PRIVATE host/tenstorrent_test.cpp)
 if(ONCHIP_WITH_CUDA)
-  onchip_test(gpu_tests gpu/gemm_test.cpp gpu/plans_test.cpp gpu/portable_linear_test.cpp
-    gpu/portable_scores_test.cpp gpu/probs_test.cpp gpu/settled_test.cu gpu/softmax_test.cpp)
+  onchip_test(gpu_tests gpu/attention_test.cpp gpu/gemm_test.cpp gpu/plans_test.cpp
+    gpu/portable_linear_test.cpp gpu/portable_scores_test.cpp gpu/probs_test.cpp
+    gpu/settled_test.cu gpu/softmax_test.cpp)
 endif()

@@ -140,11 +140,14 @@ def test_paged(backend, heads, queries, lengths, slots, slots_first, dim, dtype,
     dtype=DTYPES,
     causal=CAUSAL,
 )
-def test_packed(cpu, heads, sizes, spare, dtype, causal):
+def test_packed(backend, heads, sizes, spare, dtype, causal):
+    dtype = dtype if backend.device == "cpu" else dtype.replace("float32", "float16")
     q_ends, k_ends = np.cumsum([(0, 0), *sizes], 0).T
-    q = cpu.random(1, q_ends[-1] + spare, heads[0], 24, dtype=dtype).swapaxes(1, 2)
-    k, v = cpu.random(2, 1, k_ends[-1] + spare, heads[1], 24, dtype=dtype, seed=2).swapaxes(2, 3)
-    options = {"q_offsets": indices(cpu, q_ends), "k_offsets": indices(cpu, k_ends)}
+    q = backend.random(1, q_ends[-1] + spare, heads[0], 24, dtype=dtype).swapaxes(1, 2)
+    k, v = backend.random(2, 1, k_ends[-1] + spare, heads[1], 24, dtype=dtype, seed=2).swapaxes(
+        2, 3
+    )
+    options = {"q_offsets": indices(backend, q_ends), "k_offsets": indices(backend, k_ends)}
     out, lse = onchip.attention(q, k, v, causal=causal, return_lse=True, **options)
     exact = np.zeros(out.shape), np.full(lse.shape, -np.inf)
     for i in range(len(sizes)):

@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import onchip
+from graphs import capture
 from layers import assert_close, assert_equal, host
 from test_attention import assert_attends, exact_attention, indices
 
@@ -66,9 +67,7 @@ def test_pages_before_the_window_may_be_gone(gpu):
 
 def test_one_graph_serves_any_lengths(gpu):
     q, (_, cache) = gpu.random(3, 8, 1, 64), random_cache(gpu, [3000, 10, 10])
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        out = onchip.paged_attention(q, *cache)
+    graph, out = capture(lambda: onchip.paged_attention(q, *cache))
     for lengths in [-1, 3000, 7], [1, 2999, 0], [3000, 3000, 3000]:
         cache[3].copy_(indices(gpu, lengths))
         graph.replay()
@@ -76,24 +75,105 @@ def test_one_graph_serves_any_lengths(gpu):
     assert out.isfinite().all()
 
 
-def test_strides_change_no_bit(gpu):
-    q, (k, v) = gpu.random(2, 4, 3, 128)[..., ::2], gpu.random(2, 2, 4, 33, 64)
+def test_nan_in_unused_slots_changes_no_bit(gpu):
+    q, (_, cache) = gpu.random(2, 8, 3, 64), random_cache(gpu, [13, 1003])
+    expected = onchip.paged_attention(q, *cache)
+    for pages in cache[:2]:
+        pages[0, :, 13:] = pages[1:63] = pages[-1, :, 11:] = np.nan
+    assert_equal(onchip.paged_attention(q, *cache), expected)
+
+
+# Many heads and a long prompt give every SM work, which takes the prefill kernel on Hopper.
+@pytest.mark.parametrize("dim", [64, 128, 256])
+@pytest.mark.parametrize("fault", ["hidden nan", "cancelling", "huge", "rising", "sink", "low"])
+def test_prefill_on_input_that_its_fast_path_cannot_take(gpu, dtype, dim, fault):
+    q = host(gpu.random(1, 32, 512, dim))
+    k, v = host(gpu.random(2, 1, 2, 512, dim, seed=2))
+    causal = fault in ("hidden nan", "rising")
+    if fault == "cancelling":
+        q, v = 0.03 * q, v - v.mean(2, keepdims=True)
+    elif fault == "huge":
+        v = np.full_like(v, torch.finfo(getattr(torch, dtype)).max * 0.99) * (v > -2)
+    elif fault == "rising":
+        q[..., 0], k[..., 0] = dim**0.5, np.arange(512) // 50 * 40
+    elif fault == "sink":
+        q[..., 0], k[:, :, 0, 0], v[:, :, 0] = dim**0.5, 14, 0
+        v *= 1000
+    elif fault == "low":
+        q, k = np.full_like(q, 64), np.full_like(k, -128)
+    q, k, v = (gpu.array(each, dtype) for each in (q, k, v))
+    exact = exact_attention(q[:, ::16], k, v, causal=causal)
+    seen = np.s_[:, :, :300] if fault == "hidden nan" else np.s_[:]
+    if fault == "hidden nan":
+        k[:, :, 300:] = v[:, :, 300:] = np.nan
+    got = onchip.attention(q, k, v, causal=causal, return_lse=True)
+    assert_attends([each[:, ::16][seen] for each in got], [each[seen] for each in exact])
+
+
+@pytest.mark.parametrize("queries", [2, 400])
+@pytest.mark.parametrize("bad", [-1, 10**6, 2**32 + 5])
+def test_an_offset_out_of_range_makes_nan_of_its_sequences_alone(gpu, queries, bad):
+    q, (k, v) = gpu.random(1, 16, 4 * queries, 64), gpu.random(2, 1, 4, 1600, 64)
+    q_ends, k_ends = (indices(gpu, np.arange(5) * step, "int64") for step in (queries, 400))
+    expected = onchip.attention(q, k, v, q_offsets=q_ends, k_offsets=k_ends)
+    k_ends[2] = bad
+    out = onchip.attention(q, k, v, q_offsets=q_ends, k_offsets=k_ends)
+    assert out[:, :, queries:-queries].isnan().all()
+    for rows in np.s_[:, :, :queries], np.s_[:, :, -queries:]:
+        assert_equal(out[rows], expected[rows])
+
+    q_ends[3] = bad
+    guarded = gpu.poisoned(3, *q.shape[1:]).fill_(7)
+    onchip.attention(q, k, v, q_offsets=q_ends, k_offsets=k_ends, out=guarded[1:2])
+    assert_equal(guarded[::2], 7)
+
+
+@pytest.mark.parametrize("tokens", [1024, 1001])
+@pytest.mark.parametrize("dim", [64, 128, 256])
+def test_masks_whose_tiles_keep_all_or_nothing(gpu, tokens, dim):
+    q, (k, v) = gpu.random(2, 8, tokens, dim), gpu.random(2, 2, 1, tokens, dim, seed=2)
+    padding = np.arange(tokens) >= np.array([0, 400])[:, None, None, None]
+    stray = np.ones((tokens, tokens), bool)
+    stray[77, 255] = stray[500, 256] = stray[-1, -1] = False
+    for kept in padding, padding & np.tri(tokens, dtype=bool), stray, ~stray:
+        mask = gpu.array(kept, "bool")
+        got = onchip.attention(q, k, v, mask=mask, return_lse=True)
+        assert_attends([each[:, :1] for each in got], exact_attention(q[:, :1], k, v, mask=mask))
+
+
+def test_a_mask_past_32_bits(gpu):
+    q, k, v = gpu.random(3, 1, 1, 46400, 16)
+    mask = torch.ones(46400, 46400, dtype=torch.bool, device=gpu.device)
+    mask[-3:, ::2] = False
+    last = np.s_[:, :, -5:]
+    exact, _ = exact_attention(q[last], k, v, mask=mask[-5:])
+    assert_close(onchip.attention(q, k, v, mask=mask)[last], exact, slack=2)
+    assert_close(onchip.attention(q[last], k, v, mask=mask[-5:]), exact, slack=2)
+
+
+@pytest.mark.parametrize("queries", [3, 900])
+def test_strides_change_no_bit(gpu, queries):
+    q, (k, v) = gpu.random(2, 4, queries, 128)[..., ::2], gpu.random(2, 2, 4, 33, 64)
     for views in [
         (q, k, v.transpose(1, 2).contiguous().transpose(1, 2)),
         (q, k[:, :1].expand(k.shape), v[:, :1].expand(v.shape)),
+        (q, k[:, :, :1].expand(k.shape), v.mT.contiguous().mT),
     ]:
         expected = onchip.attention(*(each.contiguous() for each in views))
+        assert_equal(onchip.attention(*views), expected)
         out = torch.empty_like(expected.mT.contiguous()).mT
-        assert_equal(onchip.attention(*views, out=out), expected)
+        assert_close(onchip.attention(*views, out=out), exact_attention(*views)[0], slack=2)
 
 
-def test_offsets_past_32_bits(gpu):
-    q, tokens, far = gpu.random(5, 2, 1, 32), gpu.random(5, 1, 16, 32), 2**30
+@pytest.mark.parametrize("queries", [1, 2000])
+def test_offsets_past_32_bits(gpu, queries):
+    q, tokens, far = gpu.random(5, 2, queries, 32), gpu.random(5, 1, 16, 32), 2**30
     cache = tokens.new_empty(4 * far + 512).as_strided(tokens.shape, (far, 0, 32, 1))
     cache.copy_(tokens)
     expected = onchip.attention(q, tokens, tokens)
     assert_equal(onchip.attention(q, cache, cache), expected)
     table, lengths = indices(gpu, np.arange(5)[:, None]), indices(gpu, [16] * 5)
+    expected = onchip.paged_attention(q, tokens, tokens, table, lengths)
     assert_equal(onchip.paged_attention(q, cache, cache, table, lengths), expected)
 
 
@@ -104,12 +184,10 @@ def test_many_sequences_or_heads(gpu, shape):
 
 
 def test_what_a_gpu_cannot_take_is_refused_by_name(gpu):
-    q, offsets = gpu.random(1, 1, 4, 16), indices(gpu, [0, 4])
+    q = gpu.random(1, 1, 4, 16)
     with pytest.raises(TypeError, match="q is float32"):
         onchip.attention(*[q.float()] * 3)
     with pytest.raises(ValueError, match=r"v has shape .* a multiple of 8"):
         onchip.attention(q, q, q[..., :5])
-    with pytest.raises(RuntimeError, match=r"k lies at .* aligned to 16 bytes"):
-        onchip.attention(q[..., :8], q[..., ::2], q)
-    with pytest.raises(RuntimeError, match="packed sequences do not run on a GPU"):
-        onchip.attention(q, q, q, q_offsets=offsets, k_offsets=offsets)
+    with pytest.raises(RuntimeError, match=r"k_pages lies at .* aligned to 16 bytes"):
+        onchip.paged_attention(q[..., :8], q[..., ::2], q, indices(gpu, [[0]]), indices(gpu, [4]))

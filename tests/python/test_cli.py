@@ -54,13 +54,16 @@ def test_score_suites_write_figures_and_a_plot(backend, options, tmp_path):
     assert picture.read_bytes().startswith(b"\x89PNG")
 
 
-def test_the_attention_suite_times_both_phases(tmp_path):
+def test_the_attention_suite_times_every_phase(tmp_path):
     data = tmp_path / "figures.json"
     options = ["--shape", "2x21", "--head-dim", "16", "--plot", str(tmp_path / "plot.png")]
     assert main(["bench", "attention", *options, "--json", str(data)]) == 0
     rows = json.loads(data.read_text())["rows"]
-    assert [row["shape"] for row in rows] == ["decode 2x21", "prefill 2x21"]
-    assert all(row["speedup"] == row["peers_us"]["torch"] / row["us"] for row in rows)
+    assert [row["shape"] for row in rows] == [
+        f"{each} 2x21" for each in ("decode", "ragged", "prefill", "full")
+    ]
+    assert rows.pop(1)["limit_us"] > 0
+    assert all(row["speedup"] == min(row["peers_us"].values()) / row["us"] for row in rows)
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def plot_times(axes: Any, names: list[str], rows: list[Row]) -> None:
     axes.plot(places, [row.get("limit_us") for row in rows], "k_", markersize=20, label="limit")
     axes.plot(places, [row["us"] for row in rows], "o", label="onchip")
     for peer in rows[0]["peers_us"]:
-        axes.plot(places, [row["peers_us"][peer] for row in rows], "x", label=peer)
+        axes.plot(places, [row["peers_us"].get(peer) for row in rows], "x", label=peer)
     axes.set_xticks(places, names, rotation=45, ha="right")
     axes.set(yscale="log", ylabel="microseconds per call")
     axes.legend()

@@ -26,6 +26,8 @@ _COLUMNS = {
     "limit_us": "limit",
     "torch": "torch",
     "compiled": "compiled",
+    "cuDNN": "cuDNN",
+    "flash": "FlashAttention-2",
     "speedup": "speed-up",
     "key_scores_us": "key scores",
     "eager_us": "eager",
@@ -68,12 +70,17 @@ class Case:
         calls = self._copies.calls(lambda copy: kernel(*copy[0], out=copy[1]))
         return timing.time_us([calls], self.device)
 
-    def row(self, ours: Kernel, limit: Kernel, plain: Callable[..., Array], compiled: bool) -> Row:
-        """`ours` also takes `overlap`. `plain` gives the scores in PyTorch, before the softmax."""
-        row: Row = {"us": self.time_us(ours), "peers_us": {}}
+    def own_times(self, ours: Kernel) -> Row:
+        """`ours` also takes `overlap`."""
+        row: Row = {"us": self.time_us(ours)}
         if self.device != "cpu":
             row["pdl_off_us"] = self.time_us(functools.partial(ours, overlap=False))
             row["eager_us"] = timing.host_us(lambda: ours(*self.arrays, out=self.out), self.device)
+        return row
+
+    def row(self, ours: Kernel, limit: Kernel, plain: Callable[..., Array], compiled: bool) -> Row:
+        """`plain` gives the scores in PyTorch, before the softmax."""
+        row: Row = {**self.own_times(ours), "peers_us": {}}
         if has_torch():
             torch = _devices.import_torch()
             # Until something has done this, PyTorch's AVX-512 softmax can run 25 times slower.

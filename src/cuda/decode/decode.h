@@ -1,13 +1,11 @@
-// Attention on a GPU, by the kernels for few queries.
+// Launches the decode kernel.
 #pragma once
 
 #include "core/attention.h"
-#include "cuda/plan/device_info.h"
+#include "cuda/plan/decode_plan.h"
 
 namespace onchip::cuda {
 
-int64_t attention_scratch_bytes(const Tensor& q, const Tensor& v, const DeviceInfo& device);
-
-Status attention(const AttendProblem& problem, const DeviceInfo& device);
+Status launch_plan(const AttendProblem& problem, const DecodePlan& plan, const DeviceInfo& device);
 
 }  // namespace onchip::cuda

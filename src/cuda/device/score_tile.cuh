@@ -52,14 +52,14 @@ class ScoreTile {
   // `mask_row(query)` is where a row of the mask starts. The mask's loads begin before
   // `await_product()`.
   template <class MaskRow, class AwaitProduct>
-  __device__ void apply(const ScoreRule& rule, const TilePlace& place, bool is_whole,
-                        MaskRow mask_row, AwaitProduct await_product) {
+  __device__ void apply(const ScoreRule& rule, const Band<int>& band, const TilePlace& place,
+                        bool is_whole, MaskRow mask_row, AwaitProduct await_product) {
     const auto key = [first = place.thread_key()](int i) { return first + TilePlace::key_step(i); };
     if constexpr (!kGeneral) {
       await_product();
       if (is_whole) return;
-      hide_outside(values[0], place.visible_keys(rule.band, 0), key);
-      hide_outside(values[1], place.visible_keys(rule.band, 1), key);
+      hide_outside(values[0], place.visible_keys(band, 0), key);
+      hide_outside(values[1], place.visible_keys(band, 1), key);
     } else {
 #pragma unroll
       for (int r = 0; r < kThreadRows; ++r) {
@@ -68,9 +68,9 @@ class ScoreTile {
         if (is_whole && rule.mask.col_stride == 1) {
           load_mask<2>(added, rule.mask, row + key(0), AllColumns{}, TilePlace::key_step);
         } else {
-          load_mask<1>(added, rule.mask, row, place.visible_keys(rule.band, r), key);
+          load_mask<1>(added, rule.mask, row, place.visible_keys(band, r), key);
         }
-        if (!is_whole) hide_outside(added, place.visible_keys(rule.band, r), key);
+        if (!is_whole) hide_outside(added, place.visible_keys(band, r), key);
         if (r == 0) await_product();
         if (rule.inner != 0) {
 #pragma unroll
@@ -80,6 +80,9 @@ class ScoreTile {
       }
     }
   }
+
+  // In place of apply(), where that would change no score.
+  __device__ void leave_as_products() { biases_[0] = biases_[1] = 0; }
 
   // Stats with no sum yet, whose peaks cover this thread's scores.
   __device__ void find_peaks(Rows& rows) const {

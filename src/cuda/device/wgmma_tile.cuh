@@ -23,7 +23,7 @@ class WgmmaTile : public ScoreTile<kKeys, kGeneral> {
   template <class MaskRow>
   __device__ void finish_product(const ScoreRule& rule, const TilePlace& place, bool is_whole,
                                  MaskRow mask_row) {
-    this->apply(rule, place, is_whole, mask_row, [&] { ptx::wgmma_wait(values); });
+    this->apply(rule, rule.band, place, is_whole, mask_row, [&] { ptx::wgmma_wait(values); });
   }
 
  private:

@@ -1,66 +1,98 @@
-// How attention for few queries is spread over the device.
+// How the decode kernel is spread over the device. It serves few queries on Hopper, and any number
+// on the other GPUs.
 //
-// An item is up to 16 rows, each a query and a head, that share one sequence's keys and key head.
-// It costs a unit for each tile of keys, and a few more for its start. The blocks take equal ranges
-// of all units, whatever the lengths, which only the device knows.
+// A block's warps form teams. The warps of a team have different rows of an item, and the teams
+// different keys.
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
+#include <array>
+#include <vector>
 
-#include "core/math.h"
 #include "cuda/layout/hardware.h"
-#include "cuda/plan/device_info.h"
+#include "cuda/plan/attention_items.h"
 
 namespace onchip::cuda {
 
-inline constexpr int kItemRows = 16;
-inline constexpr int kDecodeTileKeys = 16;
-inline constexpr int kDecodeStages = 2;
-inline constexpr int kMaxDecodeWarps = 6;
+inline constexpr int kWarpKeys = 16;  // in a tile, which one warp loads
+inline constexpr int kMmaRows = 8;
+inline constexpr int kRowRingStages = 2;
+inline constexpr int kMaxDecodeStages = 4;
+inline constexpr int kMaxDecodeWarps = 8;
+
+// A cell is what some keys give four columns of a row: the row's stats, and the columns' means.
+inline constexpr int kCellColumns = 4;
+inline constexpr int kCellBytes = 32;
+
+// A tile in shared memory is its keys and then its values, each a stack of swizzled chunks.
+constexpr int tile_bytes(int dim) { return 2 * dim * kWarpKeys; }
+
+struct DecodeKernel {
+  int dim;  // of keys and values, padded with zeros
+  int warp_rows;
+
+  bool operator==(const DecodeKernel&) const = default;
+
+  // For a thread. With the fewer, an SM holds two blocks of six warps.
+  [[nodiscard]] constexpr int num_registers() const { return dim * warp_rows > 1024 ? 255 : 168; }
+  [[nodiscard]] constexpr int stage_bytes() const { return 2 * tile_bytes(dim); }
+};
+
+inline constexpr std::array<DecodeKernel, 5> kDecodeKernels = {
+    {{64, 8}, {64, 16}, {128, 8}, {128, 16}, {256, 8}}};
 
 struct DecodePlan {
-  int num_blocks = 0;
-  int num_warps = 0;
+  DecodeKernel kernel{};
+  bool copies_boxes = false;
+  int team_warps = 1;
+  int num_teams = 0;
+  Divisor by_team_warps;
+  ItemOrder order;
 
-  // Shared memory: the item's queries, then each warp's ring. A stage is keys, then values.
-  int key_pitch = 0;
-  int value_pitch = 0;
-  int stage_bytes = 0;
+  // Each item has a cluster of its own, unless the blocks take equal ranges of all the keys.
+  bool takes_ranges = false;
+  int cluster_size = 1;
+  int num_blocks = 0;
+  Divisor by_cluster_size;
+  Divisor by_num_blocks;
+  Divisor by_lane_slots;
+
+  int item_cells = 0;  // at most
+  int row_cells = 0;
+  Divisor by_row_cells;
+  int slice_shift = 0;  // a block of a cluster finishes up to 2 to this many cells
+
+  // Shared memory: each warp's ring, their barriers, and in a cluster an inbox.
+  int round_keys = 0;
+  int num_stages = 0;
+  int ring_bytes = 0;
+  int barriers_offset = 0;
+  int inbox_offset = 0;
   int shared_bytes = 0;
 
-  // A part is what some keys give an item's rows: for each, its stats and its mean of the values.
-  int part_rows = 0;
-  int row_floats = 0;
+  int early_blocks = 0;       // that guess their work while the preceding kernel runs
+  int prefetched_rounds = 0;  // by those
+  int release_lead = 0;       // the keys that a block has left when it lets the next kernel start
 
-  [[nodiscard]] constexpr int ring_offset(int warp) const {
-    return kItemRows * key_pitch + warp * kDecodeStages * stage_bytes;
+  [[nodiscard]] constexpr int item_rows() const { return team_warps * kernel.warp_rows; }
+  [[nodiscard]] constexpr int num_warps() const { return team_warps * num_teams; }
+
+  [[nodiscard]] constexpr int blocks_on_sm(const DeviceInfo& device) const {
+    return std::min(device.sm_shared_bytes / (shared_bytes + device.reserved_shared_bytes),
+                    kSmRegisters / (kernel.num_registers() * kWarpSize * num_warps()));
   }
-  [[nodiscard]] constexpr int part_floats() const { return part_rows * row_floats; }
 
-  // Scratch memory: for each block a header, and the parts of its first and last items.
-  [[nodiscard]] constexpr int block_floats() const { return 8 + 2 * part_floats(); }
+  // A range leaves parts of its first and last items, each after a header of one cell.
   [[nodiscard]] constexpr int64_t scratch_bytes() const {
-    return int64_t{4} * num_blocks * block_floats();
+    return takes_ranges ? int64_t{2} * num_blocks * (1 + item_cells) * kCellBytes : 0;
   }
 };
 
-// `num_rows` share a sequence's key head.
-constexpr DecodePlan plan_decode(int64_t num_rows, int key_dim, int value_dim,
-                                 const DeviceInfo& device) {
-  // An odd number of 16 bytes lets ldmatrix read eight rows at once.
-  const auto pitch_of = [](int dim) { return 2 * round_up(dim, 16) + kVectorBytes; };
-  DecodePlan plan{.key_pitch = pitch_of(key_dim),
-                  .value_pitch = pitch_of(value_dim),
-                  .part_rows = static_cast<int>(std::min<int64_t>(num_rows, kItemRows)),
-                  .row_floats = 4 + value_dim};
-  plan.stage_bytes = kDecodeTileKeys * (plan.key_pitch + plan.value_pitch);
-  // With two blocks on an SM, one loads while the other starts an item.
-  const int ring_bytes = device.shared_bytes_for(2) - plan.ring_offset(0);
-  plan.num_warps = std::clamp(ring_bytes / (kDecodeStages * plan.stage_bytes), 1, kMaxDecodeWarps);
-  plan.num_blocks = 2 * device.num_sms;
-  plan.shared_bytes = plan.ring_offset(plan.num_warps);
-  return plan;
-}
+std::vector<DecodePlan> decode_candidates(const AttentionShape& shape, const DeviceInfo& device);
+
+double estimate_us(const DecodePlan& plan, const AttentionShape& shape, const DeviceInfo& device);
+
+// Enough for any plan, whatever the keys and their sequences. It reads only the shape's heads,
+// queries and dims.
+int64_t decode_scratch_bytes(const AttentionShape& shape, const DeviceInfo& device);
 
 }  // namespace onchip::cuda

@@ -37,6 +37,11 @@ struct ScoreRule {
 ScoreRule score_rule(const ScoreOptions& options, const std::optional<Tensor>& mask,
                      int64_t num_queries, int64_t num_keys, int run_length);
 
+// Whether the rule needs more than a positive rate and a band.
+inline bool is_general(const ScoreOptions& options, const std::optional<Tensor>& mask) {
+  return mask || options.softcap != 0 || options.scale <= 0;
+}
+
 // The type and the dim of queries, keys or values.
 Status check_head(const Argument& tokens);
 

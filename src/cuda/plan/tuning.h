@@ -88,8 +88,53 @@ inline constexpr double kSendFragment = 0.02;
 inline constexpr double kPart = 0.059;
 }  // namespace gemm_cost
 
-// What starting an item of attention for few queries costs, in tiles of keys. An estimate.
-inline constexpr int kItemStartUnits = 4;
+// Attention, from bench/sweep_scores on an H100 SXM.
+inline constexpr double kCacheShare = 0.4;  // of L2, that keys can be expected to stay in
+inline constexpr int kItemStartUnits = 6;   // what starting an item costs, in tiles of keys
+inline constexpr int kMostRangeRows = 1024;
+// Decoding prefetches this share of the cache, or at least what its rings hold. More only competes
+// with the kernel ahead, and so does an earlier start.
+inline constexpr double kPrefetchedShare = 0.15;
+inline constexpr int kReleaseLeadBytes = 128 << 10;
+// What a batch with one long sequence counts for, beside one with all long. A choice, not a fit.
+inline constexpr double kRaggedWeight = 0.2;
+
+// The terms of decode_cost.cpp, fitted to bench/sweep_scores.
+namespace decode_cost {
+inline constexpr double kMemoryShare = 0.87;
+inline constexpr double kReread = 0.79;
+inline constexpr double kUneven = 0.038;      // for clusters that share SMs
+inline constexpr double kClusterBytes = 1e6;  // that one cluster can load in a microsecond
+inline constexpr double kLatency = 1.3;
+
+inline constexpr double kTile = 0.14;
+inline constexpr double kProducts = 0.25;
+inline constexpr double kMask = 0.43;
+inline constexpr double kRowRing = 0.31;
+inline constexpr double kBusyWarps = 5.7;
+
+inline constexpr double kItem = 3;
+inline constexpr double kCell = 0.27;
+inline constexpr double kTeam = 0.08;
+inline constexpr double kExposedShare = 0.71;  // of those three, when memory sets the time
+
+inline constexpr double kRanges = 3.9;
+inline constexpr double kScan = 0.03;
+inline constexpr double kRank = 0.041;
+inline constexpr double kInbox = 0.32;
+inline constexpr double kCramped = 0.53;  // if the next kernel has no room to start early
+}  // namespace decode_cost
+
+// The terms in prefill_plan.cpp, fitted likewise.
+namespace prefill_cost {
+inline constexpr double kLaunch = 1.5;
+inline constexpr double kByte = 3.8e-7;  // of the first round
+inline constexpr double kItem = 2.2;
+inline constexpr double kTeam = 0.0013;  // for each key, as are the rest for each row too
+inline constexpr double kScore = 1.7e-5;
+inline constexpr double kProduct = 5.4e-7;
+inline constexpr double kMask = 0.00014;
+}  // namespace prefill_cost
 
 // In the portable linear kernel: blocks of tokens that take each column of weights together.
 inline constexpr int kPortableBandBlocks = 8;

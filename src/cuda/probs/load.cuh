@@ -1,30 +1,22 @@
 // The warpgroup that loads: one thread for the keys, and one for the queries.
 #pragma once
 
-#include "core/math.h"
+#include "cuda/device/token_copy.cuh"
 #include "cuda/probs/block.cuh"
 #include "cuda/ptx/cache.cuh"
 
 namespace onchip::cuda {
 
-// A tile of tokens, as [chunk][token][64 inputs]. What lies past either end arrives as zeros.
 __device__ inline void copy_tokens(const ProbsParams& p, const CUtensorMap& map, HeadIndex index,
                                    int first_token, int num_tokens, uint32_t to, Barrier ready) {
-  ready.arrive_expecting(2 * round_up(p.head_dim, kChunkInputs) * num_tokens);
-#pragma unroll 1
-  for (int input = 0; input < p.head_dim; input += kChunkInputs) {
-    const int32_t corner[] = {input, first_token, index.head, index.batch};
-    isa::cp_async_bulk_tensor(isa::space_cluster, isa::space_global,
-                              ptx::shared_pointer<char>(to + 2 * input * num_tokens), &map, corner,
-                              ready.word());
-  }
+  copy_tokens(map, {first_token, index.head, index.batch}, num_tokens, p.head_dim, to, ready);
 }
 
 __device__ inline void prefetch_tokens(const ProbsParams& p, const CUtensorMap& map,
                                        HeadIndex index, int first_token) {
 #pragma unroll 1
   for (int input = 0; input < p.head_dim; input += kChunkInputs) {
-    ptx::prefetch_box_l2(&map, {input, first_token, index.head, index.batch});
+    ptx::prefetch_box_l2(&map, int4{input, first_token, index.head, index.batch});
   }
 }
 

@@ -12,25 +12,6 @@
 namespace onchip::cuda {
 namespace {
 
-constexpr int kRun = kBulkCopyAlignment / 2;
-
-// What a tensor map can describe.
-bool is_copyable(const Tensor& tensor) {
-  for (int dim = 0; dim < 3; ++dim) {
-    if (tensor.shape[dim] > 1 && tensor.strides[dim] < 0) return false;
-  }
-  return tensor.shape[3] % kRun == 0 && rows_are_aligned(tensor, kRun);
-}
-
-Status map_rows(const Tensor& tensor, int box_rows, CUtensorMap& map) {
-  const auto dim = [&](int index, int box) {
-    const int64_t size = tensor.shape[index];
-    return MapDim{size, size > 1 ? 2 * tensor.strides[index] : kBulkCopyAlignment, box};
-  };
-  return encode_swizzled(tensor.data,
-                         {dim(3, kChunkInputs), dim(2, box_rows), dim(1, 1), dim(0, 1)}, map);
-}
-
 Status check_limits(const AttentionProblem& problem) {
   const char* op = problem.reduce == Reduce::kNone ? "attention_probs" : "attention_key_scores";
   const Shape& q = problem.q.shape;
@@ -42,7 +23,7 @@ Status check_limits(const AttentionProblem& problem) {
                        " tokens, and as many tiles of ", kTileQueries, " tokens in all heads");
   }
   for (const Argument& each : {Argument{op, "q", problem.q}, Argument{op, "k", problem.k}}) {
-    if (each.tensor.shape.empty() || is_copyable(each.tensor)) continue;
+    if (each.tensor.shape.empty() || can_encode_tokens(each.tensor)) continue;
     const auto& strides = each.tensor.strides;
     return unsupported(
         each, " lies at ", each.tensor.data, " with strides ",
@@ -67,9 +48,9 @@ ProbsShape shape_of(const AttentionProblem& problem) {
           .num_queries = static_cast<int>(q[2]),
           .num_keys = static_cast<int>(problem.k.shape[2]),
           .head_dim = static_cast<int>(q[3]),
-          .general = problem.mask || options.softcap != 0 || options.scale <= 0,
+          .general = is_general(options, problem.mask),
           .causal = options.causal != Causal::kNone,
-          .aligned = problem.reduce != Reduce::kNone || is_copyable(problem.out)};
+          .aligned = problem.reduce != Reduce::kNone || can_encode_tokens(problem.out)};
 }
 
 ProbsTask task_of(const AttentionProblem& problem) {
@@ -102,9 +83,9 @@ Status launch_plan(const AttentionProblem& problem, const ProbsPlan& plan,
     params.num_keys = shape.num_queries;
   }
   if (shape.num_queries > 0)
-    ONCHIP_TRY(map_rows(transposes ? problem.k : problem.q, kTileQueries, params.q));
-  ONCHIP_TRY(map_rows(transposes ? problem.q : problem.k, plan.kernel.keys, params.k));
-  if (params.out_is_aligned) ONCHIP_TRY(map_rows(problem.out, kWarpQueries, params.out_map));
+    ONCHIP_TRY(encode_tokens(transposes ? problem.k : problem.q, kTileQueries, params.q));
+  ONCHIP_TRY(encode_tokens(transposes ? problem.q : problem.k, plan.kernel.keys, params.k));
+  if (params.out_is_aligned) ONCHIP_TRY(encode_tokens(problem.out, kWarpQueries, params.out_map));
 
   const void* kernel = problem.q.dtype == DType::kFloat16 ? float16_probs_kernel(plan.kernel)
                                                           : bfloat16_probs_kernel(plan.kernel);

@@ -48,7 +48,7 @@ class Scorer {
     const auto row_of = [&](int query) { return mask_row(p_, block_.item.head, query); };
 #pragma unroll
     for (int t = 0; t < kNumTiles; ++t) {
-      tiles[t].apply(p_.rule, place(first_query, step, t), is_whole, row_of, [] {});
+      tiles[t].apply(p_.rule, p_.rule.band, place(first_query, step, t), is_whole, row_of, [] {});
     }
     return true;
   }

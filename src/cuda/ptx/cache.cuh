@@ -24,6 +24,18 @@ __device__ inline void bulk_copy(uint32_t to, const void* from, uint32_t num_byt
       : "memory");
 }
 
+using Corner = int[5];
+
+__device__ inline void load_box(uint32_t to, const void* map, const Corner& corner,
+                                uint32_t barrier, uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8;" ::"r"(to),
+      "l"(map), "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(corner[3]), "r"(corner[4]),
+      "r"(barrier), "l"(policy)
+      : "memory");
+}
+
 __device__ inline void store_box(const void* map, int2 corner, uint32_t from, uint64_t policy) {
   asm volatile(
       "cp.async.bulk.tensor.2d.global.shared::cta.bulk_group.L2::cache_hint [%0, {%1, %2}], [%3], "
@@ -48,6 +60,11 @@ __device__ inline void bulk_prefetch_l2(const void* from, uint32_t num_bytes, ui
 __device__ inline void prefetch_box_l2(const void* map, int4 corner) {
   asm volatile("cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(map),
                "r"(corner.x), "r"(corner.y), "r"(corner.z), "r"(corner.w));
+}
+
+__device__ inline void prefetch_box_l2(const void* map, const Corner& corner) {
+  asm volatile("cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(map),
+               "r"(corner[0]), "r"(corner[1]), "r"(corner[2]), "r"(corner[3]), "r"(corner[4]));
 }
 
 __device__ inline void prefetch_tensor_map(const void* map) {

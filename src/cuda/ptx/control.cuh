@@ -15,6 +15,13 @@ __device__ inline bool elect_one() {
   return elected != 0;
 }
 
+// For a value that is the same across the warp. It tells the compiler so, and that it is worth
+// keeping.
+template <class T>
+__device__ T uniform(T value) {
+  return __shfl_sync(~0U, value, 0);
+}
+
 // Has the values computed here, where the compiler would rather put that off until their use.
 template <class... Words>
 __device__ void compute_now(Words&... words) {
@@ -47,15 +54,15 @@ __device__ inline void sync_first(int num_threads) {
 
 // Move registers from the one warpgroup that loads to at most kConsumers others, from 2 to 4. The
 // kernel's launch bounds are for them all, and for one block on an SM.
-template <int kConsumers>
+template <int kConsumers, int kKept = kConsumers == 2 ? 24 : 32>
 __device__ void give_up_registers() {
-  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kConsumers == 2 ? 24 : 32));
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kKept));
 }
 
-template <int kConsumers>
+template <int kConsumers, int kKept = kConsumers == 2 ? 24 : 32>
 __device__ void take_registers() {
-  asm volatile(
-      "setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kConsumers == 4 ? 112 : 480 / kConsumers));
+  constexpr int kTotal = 512 / (kConsumers + 1) / 8 * 8 * (kConsumers + 1);
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"((kTotal - kKept) / kConsumers / 8 * 8));
 }
 
 // Returns once the kernel ahead in the stream has ended and its writes are visible.

@@ -25,4 +25,10 @@ __device__ void mma(float4& c, uint4 a, uint32_t b0, uint32_t b1) {
 #undef ONCHIP_MMA
 }
 
+// Of an 8 x 8 matrix of 16-bit values, of which lane 4 g + t has columns 2 t and 2 t + 1 of row g.
+__device__ inline uint32_t transpose_matrix(uint32_t pair) {
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+  return pair;
+}
+
 }  // namespace onchip::cuda::ptx

@@ -1,4 +1,6 @@
-// A kernel may read its weights early only if no write to them can be in flight.
+// A kernel may rely on what it reads early only if no write to it can be in flight.
+#include "cuda/attention/attention.h"
+#include "cuda/attention/task.h"
 #include "cuda/linear/linear.h"
 #include "cuda/linear_portable/linear.h"
 #include "cuda/ptx/control.cuh"
@@ -19,6 +21,12 @@ __global__ void copy_late(const LateCopy copy) {
   cuda::ptx::release_next_kernel();
   for (int i = 0; i < 20; ++i) __nanosleep(1'000'000);
   for (int64_t i = threadIdx.x; i < copy.num_words; i += blockDim.x) copy.to[i] = copy.from[i];
+}
+
+void launch_late(const LateCopy& copy, cudaStream_t stream) {
+  const auto* writer = reinterpret_cast<const void*>(&copy_late);
+  require(cuda::lift_limits(writer, cuda::Carveout::kShared, gpu_info()));
+  require(cuda::launch({.kernel = writer, .num_threads = 256, .stream = stream}, &copy));
 }
 
 // For each kernel, by the number of tokens and whether it is the portable one.
@@ -47,11 +55,9 @@ class Settled : public GpuTest, public ::testing::WithParamInterface<std::tuple<
     const LinearProblem problem{gpu_x.view(), w.packed, {}, y.view(), {}, stream};
     require(linear(problem));  // loading a kernel would serialize the two
 
-    const LateCopy copy{static_cast<const uint32_t*>(source.packed.data),
-                        static_cast<uint32_t*>(w.packed.data), w.packed.num_bytes / 4};
-    const auto* writer = reinterpret_cast<const void*>(&copy_late);
-    require(cuda::lift_limits(writer, cuda::Carveout::kShared, gpu_info()));
-    require(cuda::launch({.kernel = writer, .num_threads = 256, .stream = stream}, &copy));
+    launch_late({static_cast<const uint32_t*>(source.packed.data),
+                 static_cast<uint32_t*>(w.packed.data), w.packed.num_bytes / 4},
+                stream);
     after_write(w.packed, stream);
     require(linear(problem));
     require(cudaStreamSynchronize(stream));
@@ -79,6 +85,59 @@ TEST_P(Settled, ASettledWeightIsReadEarly) {
 
 INSTANTIATE_TEST_SUITE_P(, Settled,
                          ::testing::Combine(::testing::Values(4, 300), ::testing::Bool()));
+
+using LateWrite = GpuTest;
+
+// Decoding guesses its work from the lengths and pages that it finds early.
+TEST_F(LateWrite, ToAnyInputOfAttentionIsSeen) {
+  constexpr DType kType = DType::kFloat16;
+  constexpr int64_t kPages = 32;
+  cudaStream_t stream = nullptr;
+  require(cudaStreamCreate(&stream));
+  for (const int64_t batch : {3, 40}) {
+    HostMatrix table{DType::kInt32, batch, kPages};
+    HostMatrix lengths{DType::kInt32, batch, 1};
+    for (int64_t i = 0; i < batch * kPages; ++i) {
+      reinterpret_cast<int32_t*>(table.bytes.data())[i] = static_cast<int32_t>(i * 7 % kPages);
+      reinterpret_cast<int32_t*>(lengths.bytes.data())[i / kPages] =
+          static_cast<int32_t>(i * 5 % 512);
+    }
+    const HostMatrix inputs[] = {random_matrix(kType, 4 * batch, 64),
+                                 random_matrix(kType, 16 * kPages, 64), table, lengths};
+    const GpuMatrix used[] = {GpuMatrix(inputs[0]), GpuMatrix(inputs[1]), GpuMatrix(table),
+                              GpuMatrix(lengths)};
+    const GpuMatrix out(inputs[0]);
+    const auto shaped = [](const GpuMatrix& matrix, const Shape& shape) {
+      return host_tensor(matrix.view().data, matrix.view().dtype, shape);
+    };
+    AttendProblem problem;
+    problem.q = shaped(used[0], {batch, 4, 1, 64});
+    problem.k = problem.v = shaped(used[1], {kPages, 1, 16, 64});
+    problem.paged = {shaped(used[2], {batch, kPages}), shaped(used[3], {batch})};
+    problem.out = shaped(out, problem.q.shape);
+    problem.stream = stream;
+    for (const auto& plan : cuda::decode_candidates(cuda::shape_of(problem), gpu_info())) {
+      if (plan.cluster_size > 2 || plan.num_blocks > gpu_info().num_sms) continue;
+      const auto scratch = gpu_bytes(plan.scratch_bytes());
+      problem.scratch.data = scratch.get();
+      require(cuda::launch_plan(problem, plan, gpu_info()));
+      const HostMatrix expected = out.download();
+      for (int late = 0; late < std::ssize(used); ++late) {
+        const GpuMatrix source(inputs[late]);
+        const auto num_words = std::ssize(inputs[late].bytes) / 4;
+        // Only the end, so that most blocks guess right.
+        auto* words = static_cast<uint32_t*>(used[late].view().data);
+        require(cudaMemset(words + num_words * 9 / 10, 0, 4 * (num_words - num_words * 9 / 10)));
+        out.poison();
+        launch_late({static_cast<const uint32_t*>(source.view().data), words, num_words}, stream);
+        require(cuda::launch_plan(problem, plan, gpu_info()));
+        EXPECT_TRUE(out.download().bytes == expected.bytes)
+            << "input " << late << ", " << plan.num_blocks << " blocks, batch " << batch;
+      }
+    }
+  }
+  require(cudaStreamDestroy(stream));
+}
 
 }  // namespace
 }  // namespace onchip::testing

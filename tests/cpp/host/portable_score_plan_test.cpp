@@ -14,18 +14,6 @@
 namespace onchip::cuda {
 namespace {
 
-DeviceInfo any_device(std::mt19937& random) {
-  const int block_kib = std::array{99, 163, 227}[random() % 3];
-  const int num_sms = any_size(random, 200);
-  return {.portable = true,
-          .num_sms = num_sms,
-          .block_shared_bytes = block_kib << 10,
-          .sm_shared_bytes = (block_kib + 1) << 10,
-          .reserved_shared_bytes = 1 << 10,
-          .bytes_per_us = 1.5e4 * num_sms,
-          .max_clusters = {0, num_sms}};
-}
-
 void expect_holds(const SoftmaxPlan& plan, const SoftmaxShape& shape, const DeviceInfo& device) {
   const int run = plan.tile.run_length(shape.element_bytes);
   const int64_t num_members = int64_t{plan.num_members()} * plan.num_slices;
@@ -48,7 +36,7 @@ void expect_holds(const SoftmaxPlan& plan, const SoftmaxShape& shape, const Devi
 TEST(PortableSoftmaxPlans, HoldEveryColumnOfEveryRow) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 3000; ++trial) {
-    const DeviceInfo device = any_device(random);
+    const DeviceInfo device = any_portable_device(random);
     const SoftmaxShape shape = any_softmax_shape(random);
     const std::vector plans = candidate_plans(shape, device);
     ASSERT_FALSE(plans.empty()) << shape.cols;
@@ -116,7 +104,7 @@ void expect_room_to_relay(const PortableProbsPlan& plan, const PortableProbsShap
 TEST(PortableProbsPlans, MeetEveryVisibleScoreOnce) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 1000; ++trial) {
-    const DeviceInfo device = any_device(random);
+    const DeviceInfo device = any_portable_device(random);
     const int group_heads = any_size(random, 4);
     const PortableProbsShape shape{
         {.pass = std::array{Pass::kProbs, Pass::kStats, Pass::kFold}[random() % 3],
@@ -151,7 +139,8 @@ TEST(PortableProbsPlans, FitTheGridAtTheLimits) {
                                       .num_queries = queries,
                                       .num_keys = keys,
                                       .head_dim = kMaxHeadDim}};
-      for (const PortableProbsPlan& plan : plan_portable_probs(shape, any_device(random))) {
+      for (const PortableProbsPlan& plan :
+           plan_portable_probs(shape, any_portable_device(random))) {
         EXPECT_GT(plan.schedule.num_clusters, 0);
         EXPECT_LE(int64_t{plan.schedule.num_clusters} * plan.schedule.num_ranks, kMaxGridBlocks);
       }

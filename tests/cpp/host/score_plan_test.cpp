@@ -7,7 +7,6 @@
 
 #include "core/math.h"
 #include "cuda/layout/row_map.h"
-#include "cuda/plan/decode_plan.h"
 #include "cuda/plan/probs_plan.h"
 #include "cuda/plan/softmax_plan.h"
 #include "support/devices.h"
@@ -135,21 +134,6 @@ TEST(ProbsPlans, VisitEveryTileOnceAndLoadWhatIsVisible) {
                     plan.kernel.transposes() ? band.transposed() : band);
     }
     for (const ProbsPlan& plan : plan_probs(shape, device)) ASSERT_GT(plan.shared_bytes, 0);
-  }
-}
-
-TEST(DecodePlans, FitEveryDeviceAndHoldAPartInEachRing) {
-  DeviceInfo small = kSlice;
-  small.block_shared_bytes = 99 << 10;
-  small.sm_shared_bytes = 100 << 10;
-  for (const DeviceInfo& device : {kH100, small}) {
-    for (int key_dim = 8; key_dim <= kMaxHeadDim; key_dim += 8) {
-      for (int value_dim = 8; value_dim <= kMaxHeadDim; value_dim += 8) {
-        const DecodePlan plan = plan_decode(1000, key_dim, value_dim, device);
-        ASSERT_LE(plan.shared_bytes, device.shared_bytes_for(2));
-        ASSERT_LE(4 * plan.part_floats(), kDecodeStages * plan.stage_bytes);
-      }
-    }
   }
 }
 

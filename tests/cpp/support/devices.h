@@ -31,6 +31,18 @@ inline int any_size(std::mt19937& random, double most) {
   return static_cast<int>(std::pow(most, std::uniform_real_distribution<>()(random)));
 }
 
+inline DeviceInfo any_portable_device(std::mt19937& random) {
+  const int block_kib = std::array{99, 163, 227}[random() % 3];
+  const int num_sms = any_size(random, 200);
+  return {.portable = true,
+          .num_sms = num_sms,
+          .block_shared_bytes = block_kib << 10,
+          .sm_shared_bytes = (block_kib + 1) << 10,
+          .reserved_shared_bytes = 1 << 10,
+          .bytes_per_us = 1.5e4 * num_sms,
+          .max_clusters = {0, num_sms}};
+}
+
 inline SoftmaxShape any_softmax_shape(std::mt19937& random) {
   return {.rows = any_size(random, 1e7),
           .cols = any_size(random, 1e9),

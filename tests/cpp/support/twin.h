@@ -41,8 +41,14 @@ class Twin {
 
   void poison() const { gpu_.poison(); }
 
+  // After changes through on_host().
+  void upload() const {
+    require(
+        cudaMemcpy(gpu_.view().data, host_.bytes.data(), host_.bytes.size(), cudaMemcpyDefault));
+  }
+
   // The GPU's copy is within the contract's bound of exact(), and NaN between its elements.
-  [[nodiscard]] ::testing::AssertionResult matches_exact() const {
+  [[nodiscard]] ::testing::AssertionResult matches_exact(double slack = 1) const {
     HostMatrix got = gpu_.download();
     HostMatrix wanted{DType::kFloat64, 1, extent(), exact_.bytes};
     HostMatrix rounded{got.dtype, 1, extent()};
@@ -52,10 +58,15 @@ class Twin {
         got.view().store(0, i, 0);
         wanted.view().store(0, i, 0);
       }
+      if (std::isinf(wanted[i]) && got[i] == wanted[i]) {
+        got.view().store(0, i, 0);
+        wanted.view().store(0, i, 0);
+      }
       rounded.view().store(0, i, wanted[i]);
     }
     const double error = relative_error(got, wanted);
-    const double bound = std::max(tolerance(got.dtype), 2 * relative_error(rounded, wanted));
+    const double bound =
+        std::max(slack * tolerance(got.dtype), 2 * relative_error(rounded, wanted));
     return ::testing::AssertionResult(error <= bound) << "error " << error << ", bound " << bound;
   }
 
