@@ -46,7 +46,7 @@ class Inbox {
     if (threadIdx.x == 0)
       full(p_).arrive_expecting(p_.plan.cluster_size * slice_.cells.size() * kCellBytes);
     const auto await = [&] { full(p_).wait(0); };
-    finish_slice<Element, 4, 2>(
+    finish_slice<Element, kInboxLanes, kInboxBatch>(
         p_, rows, slice_, p_.plan.cluster_size, await, [&](int rank, int index) {
           return *ptx::shared_pointer<Cell>(address(rank, index - slice_.cells.begin));
         });

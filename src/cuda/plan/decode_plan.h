@@ -23,6 +23,10 @@ inline constexpr int kMaxDecodeWarps = 8;
 inline constexpr int kCellColumns = 4;
 inline constexpr int kCellBytes = 32;
 
+// In a cluster, so many lanes merge a cell, each taking so many ranks at a time.
+inline constexpr int kInboxLanes = 4;
+inline constexpr int kInboxBatch = 2;
+
 // A tile in shared memory is its keys and then its values, each a stack of swizzled chunks.
 constexpr int tile_bytes(int dim) { return 2 * dim * kWarpKeys; }
 

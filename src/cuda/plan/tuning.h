@@ -101,38 +101,37 @@ inline constexpr double kRaggedWeight = 0.2;
 
 // The terms of decode_cost.cpp, fitted to bench/sweep_scores.
 namespace decode_cost {
-inline constexpr double kMemoryShare = 0.87;
-inline constexpr double kReread = 0.79;
+inline constexpr double kMemoryShare = 0.88;
+inline constexpr double kReread = 0.84;
 inline constexpr double kUneven = 0.038;      // for clusters that share SMs
-inline constexpr double kClusterBytes = 1e6;  // that one cluster can load in a microsecond
-inline constexpr double kLatency = 1.3;
+inline constexpr double kClusterBytes = 9.6e5;  // that one cluster can load in a microsecond
+inline constexpr double kLatency = 1.2;
 
-inline constexpr double kTile = 0.14;
-inline constexpr double kProducts = 0.25;
-inline constexpr double kMask = 0.43;
-inline constexpr double kRowRing = 0.31;
-inline constexpr double kBusyWarps = 5.7;
+inline constexpr double kTile = 0.16;
+inline constexpr double kProducts = 0.26;
+inline constexpr double kMask = 0.21;
+inline constexpr double kRowRing = 0.37;
+inline constexpr double kBusyWarps = 6.5;
 
-inline constexpr double kItem = 3;
-inline constexpr double kCell = 0.27;
-inline constexpr double kTeam = 0.08;
+inline constexpr double kItem = 2.7;
+inline constexpr double kCell = 0.21;
+inline constexpr double kTeam = 0.1;
 inline constexpr double kExposedShare = 0.71;  // of those three, when memory sets the time
 
-inline constexpr double kRanges = 3.9;
-inline constexpr double kScan = 0.03;
-inline constexpr double kRank = 0.041;
-inline constexpr double kInbox = 0.32;
-inline constexpr double kCramped = 0.53;  // if the next kernel has no room to start early
+inline constexpr double kRanges = 4.2;
+inline constexpr double kScan = 0.025;
+inline constexpr double kInbox = 0.33;
+inline constexpr double kCramped = 0.61;  // if the next kernel has no room to start early
 }  // namespace decode_cost
 
 // The terms in prefill_plan.cpp, fitted likewise.
 namespace prefill_cost {
-inline constexpr double kLaunch = 1.5;
-inline constexpr double kByte = 3.8e-7;  // of the first round
-inline constexpr double kItem = 2.2;
-inline constexpr double kTeam = 0.0013;  // for each key, as are the rest for each row too
+inline constexpr double kLaunch = 0.29;
+inline constexpr double kByte = 3.2e-7;  // of the first round
+inline constexpr double kItem = 3.2;
+inline constexpr double kTeam = 0.0024;  // for each key, as are the rest for each row too
 inline constexpr double kScore = 1.7e-5;
-inline constexpr double kProduct = 5.4e-7;
+inline constexpr double kProduct = 3.6e-7;
 inline constexpr double kMask = 0.00014;
 }  // namespace prefill_cost
 
