@@ -172,10 +172,13 @@ def compile_generation(name: str, args: Options) -> None:
     print(f"{name}: compiled in {seconds(generator(name, args)[1], 0, 1):.0f} s")
 
 
-def time_generation(name: str, args: Options) -> float:
+def time_token(name: str, args: Options) -> float:
+    return seconds(generator(name, args)[1], 0, 1) / (args.tokens or NEW_TOKENS)
+
+
+def time_step(name: str, args: Options) -> None:
+    """Tells the model's time from that of transformers' loop around it."""
     model, run = generator(name, args)
-    whole = seconds(run, 0, 3) / (args.tokens or NEW_TOKENS)
-    # Once more, to tell the model's time from that of transformers' loop around it.
     compiled, steps = model._compiled_call, []
 
     def timed_step(**inputs: Any) -> Any:
@@ -191,22 +194,26 @@ def time_generation(name: str, args: Options) -> float:
         f"{counters['stats']['unique_graphs']}, not captured: "
         f"{counters['inductor']['cudagraph_skips']}"
     )
-    return whole
 
 
 def generate(args: Options) -> None:
     """A 4-bit Llama-3.2-1B with a static cache, beside one on PyTorch's int4 kernel and SDPA.
 
-    Two processes compile at once, and then time one after the other.
+    Two processes compile at once, and then take turns.
     """
     peer = "PyTorch int4"
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as other:
         compiling = other.submit(compile_generation, peer, args)
         compile_generation("onchip", args)
         compiling.result()
-        times = {peer: other.submit(time_generation, peer, args).result()}
-        times["onchip"] = time_generation("onchip", args)
-        report(times, "ms a token")
+        turns = [
+            (other.submit(time_token, peer, args).result(), time_token("onchip", args))
+            for _ in range(5)
+        ]
+        medians = map(statistics.median, zip(*turns, strict=True))
+        report(dict(zip((peer, "onchip"), medians, strict=True)), "ms a token")
+        other.submit(time_step, peer, args).result()
+        time_step("onchip", args)
 
 
 def report(times: dict[str, float], unit: str) -> None:

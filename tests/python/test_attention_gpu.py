@@ -1,5 +1,7 @@
 """What only a GPU can show of attention: its split of the keys, graphs, and unchecked indices."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -139,6 +141,73 @@ def test_masks_whose_tiles_keep_all_or_nothing(gpu, tokens, dim):
         mask = gpu.array(kept, "bool")
         got = onchip.attention(q, k, v, mask=mask, return_lse=True)
         assert_attends([each[:, :1] for each in got], exact_attention(q[:, :1], k, v, mask=mask))
+
+
+@pytest.mark.parametrize("queries", [1, 512])
+@pytest.mark.parametrize("keys", [9 << 14, 9 << 17, 3_000_000])
+def test_long_rows_of_values_with_a_mean_do_not_drift(gpu, dtype, queries, keys):
+    q = gpu.array(np.zeros((1, 32, queries, 64)), dtype)
+    v = torch.randn(
+        keys, 64, device=gpu.device, generator=torch.Generator(gpu.device).manual_seed(0)
+    )
+    v = (v + 1).to(q.dtype)
+    exact = np.broadcast_to(host(v.double().mean(0)), q.shape)
+    assert_close(onchip.attention(q, v[None, None], v[None, None]), exact, slack=2)
+
+
+def test_a_packed_sequence_may_be_very_long(gpu):
+    q, v = (
+        gpu.array(np.zeros((1, 1, 4096, 64))),
+        torch.full((1, 1, 500_000, 64), 1.3, device=gpu.device).half(),
+    )
+    ends = indices(gpu, np.arange(65) * 64), indices(gpu, [0] + [500_000] * 64)
+    out = onchip.attention(q, v, v, q_offsets=ends[0], k_offsets=ends[1])
+    assert_close(out[:, :, :64], host(v[:, :, :64]), slack=2)
+
+
+@pytest.mark.parametrize("empty", range(5))
+def test_empty_inputs(gpu, empty):
+    batch, heads, queries, keys, dim = (0 if i == empty else 8 for i in range(5))
+    q, k = gpu.random(batch, heads, queries, dim), gpu.random(batch, heads, keys, dim)
+    assert_equal(onchip.attention(q, k, k, out=gpu.poisoned(*q.shape)), 0)
+
+
+def calls_of_each_kind(gpu):
+    """Queries and a call on them, for a cluster, ranges, prefill and packed sequences."""
+    dense, cache = random_cache(gpu, [9000, 10], key_heads=1)
+    k, v = dense[:, :1, :, :700]
+    ends = indices(gpu, [0, 100, 700])
+    return [
+        (gpu.random(1, 8, 1, 64), lambda q: onchip.attention(q, k, v)),
+        (gpu.random(2, 8, 1, 64), lambda q: onchip.paged_attention(q, *cache)),
+        (gpu.random(1, 8, 700, 64), lambda q: onchip.attention(q, k, v, causal=True)),
+        (
+            gpu.random(1, 8, 700, 64),
+            lambda q: onchip.attention(q, k, v, q_offsets=ends, k_offsets=ends),
+        ),
+    ]
+
+
+def test_a_replay_sees_new_input_and_keeps_nothing_of_the_one_before(gpu):
+    for q, call in calls_of_each_kind(gpu):
+        expected, used = call(call(q)), q.clone().fill_(np.nan)
+        graph, out = capture(lambda: call(call(used)))  # noqa: B023
+        graph.replay()
+        used.copy_(q)
+        graph.replay()
+        assert_equal(out, expected)
+
+
+def test_threads_on_their_own_streams_get_the_serial_bits(gpu):
+    def repeat(case):
+        (q, call), expected = case
+        with torch.cuda.stream(torch.cuda.Stream()):
+            return bool((torch.stack([call(q) for _ in range(300)]) == expected).all())
+
+    cases = [((q, call), call(q)) for q, call in calls_of_each_kind(gpu)]
+    torch.cuda.synchronize()
+    with ThreadPoolExecutor(len(cases)) as pool:
+        assert all(pool.map(repeat, cases))
 
 
 def test_a_mask_past_32_bits(gpu):

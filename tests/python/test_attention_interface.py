@@ -170,6 +170,26 @@ def test_a_model_with_sinks_runs_with_gradients_on_until_the_backward_pass(devic
         assert torch.equal(output, results(model, None, attentions)[0])
 
 
+@pytest.mark.parametrize("kind", list(DECODERS))
+@pytest.mark.parametrize("padding", [None, PADDED])
+def test_probabilities_come_also_where_there_is_no_kernel(calls, monkeypatch, kind, padding):
+    monkeypatch.setattr("onchip.transformers._attention.has_kernel", lambda q, v: False)
+    ours, exact, _ = models_of(kind, "cpu")
+    got, wanted = (results(model, padding, True) for model in (ours, exact))
+    assert all(distance(*pair) <= 2e-5 for pair in zip(got, wanted, strict=True))
+    assert not calls
+
+
+@pytest.mark.parametrize("padding", [None, PADDED[:, :9].bool()])
+@pytest.mark.parametrize("first", [0, 3])
+def test_the_mask_of_one_step_is_sdpas(padding, first):
+    options = {"batch_size": 2, "q_length": 1, "kv_length": 12, "q_offset": torch.tensor(8)}
+    options |= {"kv_offset": first, "attention_mask": padding, "allow_is_causal_skip": False}
+    options |= {"mask_function": transformers.masking_utils.causal_mask_function, "device": "cpu"}
+    makers = transformers.AttentionMaskInterface()
+    assert torch.equal(makers["onchip"](**options), makers["sdpa"](**options))
+
+
 def test_a_model_compiles_to_one_graph(device, calls):
     model = models_of("llama", device)[0]
     expected = results(model, PADDED, attentions=False)[0]

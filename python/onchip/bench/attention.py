@@ -101,7 +101,8 @@ def _row(phase: str, batch: int, tokens: int, args: argparse.Namespace, device: 
 
     last = slice(-1, None), slice(None), slice(-_CHECKED_QUERIES, None)
     if paged:
-        exact = onchip.reference.paged_attention(q[last], *cache[:2], cache[2][-1:], cache[3][-1:])
+        k, v, table, lengths = cache
+        exact = onchip.reference.paged_attention(q[last], k, v, table[-1:], lengths[-1:])
     else:
         exact = onchip.reference.attention(q[last], dense[0][-1:], dense[1][-1:], causal=causal)
     scores.check(name, out[last], exact, slack=1 if args.dtype == "float32" else 2)

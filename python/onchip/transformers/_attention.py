@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import sdpa_mask
+from transformers.masking_utils import causal_mask_function, prepare_padding_mask, sdpa_mask
 from transformers.utils.output_capturing import _active_collector
 
 import onchip.torch
+from onchip._scores import scale_for
 from onchip.torch._attention import has_kernel
 from onchip.torch._library import wants_gradient
 from onchip.torch._sdpa import autocast, is_native
@@ -22,7 +23,19 @@ _UNSUPPORTED = ("block_indices", "indices")
 
 def register() -> None:
     AttentionInterface.register("onchip", attention)
-    AttentionMaskInterface.register("onchip", sdpa_mask)
+    AttentionMaskInterface.register("onchip", make_mask)
+
+
+def make_mask(**options: Any) -> Any:
+    """SDPA's mask. A static cache's step makes it outside the graph, where launches count."""
+    skips = options.get("allow_is_causal_skip", True) or options.get("allow_is_bidirectional_skip")
+    if skips or options["q_length"] != 1 or options["mask_function"] is not causal_mask_function:
+        return sdpa_mask(**options)
+    first, count = options["kv_offset"], options["kv_length"]
+    kept = torch.arange(first, first + count, device=options["device"]) <= options["q_offset"]
+    if (padding := prepare_padding_mask(options["attention_mask"], count, first)) is not None:
+        kept = kept & padding[:, first : first + count]
+    return kept.view(-1, 1, 1, count).expand(options["batch_size"], -1, -1, -1)
 
 
 def attention(
@@ -39,32 +52,66 @@ def attention(
     softcap, sinks, bias = (options.get(name) for name in ("softcap", "s_aux", "position_bias"))
     probabilities, dropout = _wants_probabilities(options), options.get("dropout")
     q, k, v = autocast(query, key, value)
+    runs = is_native(q, k, v) and has_kernel(q, v)
     # transformers' SDPA would drop a softcap and sinks without a word.
-    if not probabilities and softcap is None and sinks is None:
+    if not probabilities and not softcap and sinks is None:
         training = dropout or wants_gradient(q, k, v, attention_mask, bias)
-        if training or not (is_native(q, k, v) and has_kernel(q, v)):
+        if training or not runs:
             return sdpa_attention_forward(module, query, key, value, attention_mask, **options)
 
     scores = {
         "scale": options.get("scaling"),
         "mask": attention_mask if bias is None else _masked(bias, attention_mask),
         "causal": _causal(module, q, attention_mask, options.get("is_causal")),
-        "softcap": softcap,
+        "softcap": softcap or None,
     }
-    # Also beside the probabilities: computing the scores again is faster than reading them back.
-    output = onchip.torch.attention(
-        q, k, v, return_lse=sinks is not None, tokens_first=True, **scores
-    )
-    probs = onchip.torch.attention_probs(q, k, **scores) if probabilities or dropout else None
-    if sinks is not None:
-        # A sink is one more term in each row's sum, so the keys keep this share of the row.
-        output, lse = output
-        share = (lse - sinks.view(-1, 1)).sigmoid()[..., None]
-        output, probs = output.mul_(share), None if probs is None else probs.mul_(share)
+    if runs:
+        # Also beside the probabilities: computing the scores again is faster than reading them.
+        result = onchip.torch.attention(
+            q, k, v, return_lse=sinks is not None, tokens_first=True, **scores
+        )
+        output, lse = (result, None) if sinks is None else result
+        probs = onchip.torch.attention_probs(q, k, **scores) if probabilities or dropout else None
+        if sinks is not None:
+            share = _share_of_keys(lse, sinks)
+            output, probs = output.mul_(share), None if probs is None else probs.mul_(share)
+    else:
+        probs, lse = _plain_probabilities(q, k, **scores)
+        probs = (probs if sinks is None else probs * _share_of_keys(lse, sinks)).to(q.dtype)
+        output = probs @ _for_each_head(v, q)
     if dropout and probs is not None:
         probs = torch.nn.functional.dropout(probs, dropout, module.training)
-        output = probs @ v.repeat_interleave(q.shape[1] // v.shape[1], 1)
+        output = probs @ _for_each_head(v, q)
     return output.transpose(1, 2).contiguous(), probs
+
+
+def _share_of_keys(lse: Any, sinks: Tensor) -> Any:
+    """A sink is one more term in each row's sum."""
+    return (lse - sinks.view(-1, 1).clamp(min=torch.finfo(sinks.dtype).min)).sigmoid()[..., None]
+
+
+def _for_each_head(tokens: Tensor, q: Tensor) -> Tensor:
+    return tokens.repeat_interleave(q.shape[1] // tokens.shape[1], 1)
+
+
+def _plain_probabilities(
+    q: Tensor,
+    k: Tensor,
+    scale: float | None,
+    mask: Tensor | None,
+    causal: Any,
+    softcap: float | None,
+) -> tuple[Tensor, Tensor]:
+    """With each row's LSE, in PyTorch, where onchip has no kernel."""
+    scores = (q @ _for_each_head(k, q).mT).to(torch.promote_types(q.dtype, torch.float32))
+    scores = scores * scale_for(q, scale)
+    if softcap:
+        scores = softcap * (scores / softcap).tanh()
+    if causal:
+        scores = _masked(scores, scores.new_ones(scores.shape[-2:], dtype=torch.bool).tril())
+    scores = _masked(scores, mask)
+    lse = scores.logsumexp(-1)
+    return scores.softmax(-1).masked_fill(lse.isneginf()[..., None], 0), lse
 
 
 def _causal(module: torch.nn.Module, q: Tensor, mask: Tensor | None, asked: bool | None) -> Any:

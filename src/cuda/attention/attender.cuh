@@ -13,6 +13,10 @@
 
 namespace onchip::cuda {
 
+// Tensor cores round their sums toward zero. Past so many keys that would show, and each tile's
+// products are added apart.
+inline constexpr int kMostChainedKeys = 1 << 14;
+
 using AttendStats = RowStats<true>;
 
 __device__ inline float lse_of(float peak, float sum, const ScoreRule& rule) {
@@ -23,8 +27,10 @@ __device__ inline float lse_of(float peak, float sum, const ScoreRule& rule) {
 template <class Element, int kDim, int kRows, class RowAt>
 class Attender {
  public:
-  __device__ Attender(const AttendTask& task, const DeviceSequence& sequence, RowAt row_at)
-      : task_(task), sequence_(sequence), row_at_(row_at) {
+  // `is_long` says that it will see more than kMostChainedKeys.
+  __device__ Attender(const AttendTask& task, const DeviceSequence& sequence, RowAt row_at,
+                      bool is_long)
+      : task_(task), sequence_(sequence), row_at_(row_at), is_long_(is_long) {
     const int end = min(row_at(kRows - 1).query + 1, sequence.band.num_queries());
     plain_keys_ = sequence.band.common_keys_of({row_at(0).query, end});
     plain_keys_ = {ptx::uniform(plain_keys_.begin),
@@ -261,14 +267,21 @@ class Attender {
     }
     const uint32_t first =
         values + swizzled(own_lane() % 8 + own_lane() / 16 * 8, own_lane() / 8 % 2 * kVectorBytes);
+    const auto multiply = [&](bool apart) {
 #pragma unroll
-    for (int step = 0; step < kSteps; ++step) {
-      const uint4 columns = ptx::load_matrices_transposed(at_step(first, step));
-      for (int n = 0; n < kGroups; ++n) {
-        ptx::mma<Element>(sums_[n][step], columns, heads[n][0], heads[n][1]);
-        ptx::mma<Element>(sums_[n][step], columns, tails[n][0], tails[n][1]);
+      for (int step = 0; step < kSteps; ++step) {
+        const uint4 columns = ptx::load_matrices_transposed(at_step(first, step));
+        for (int n = 0; n < kGroups; ++n) {
+          float4& sum = sums_[n][step];
+          float4 part = apart ? float4{} : sum;
+          ptx::mma<Element>(part, columns, heads[n][0], heads[n][1]);
+          ptx::mma<Element>(part, columns, tails[n][0], tails[n][1]);
+          sum =
+              apart ? float4{sum.x + part.x, sum.y + part.y, sum.z + part.z, sum.w + part.w} : part;
+        }
       }
-    }
+    };
+    is_long_ ? multiply(true) : multiply(false);
   }
 
   // Key by key, since a weight of 0 would not stop a hidden NaN.
@@ -295,6 +308,7 @@ class Attender {
   const AttendTask& task_;
   const DeviceSequence& sequence_;
   const RowAt row_at_;
+  const bool is_long_;
   Interval<int> plain_keys_;  // that every row sees, with nothing added
   const uint16_t* query_rows_[kGroups];
   int query_dims_[kGroups];

@@ -65,6 +65,7 @@ Status launch_plan(const AttendProblem& problem, const AttentionPlan& plan,
 }
 
 Status attention(const AttendProblem& problem, const DeviceInfo& device) {
+  if (problem.out.shape.empty() && !problem.lse) return Status::ok();
   ONCHIP_TRY(check_limits(problem));
   const AttentionShape shape = shape_of(problem);
   const auto plan = [&] { return plan_attention(shape, device); };

@@ -47,7 +47,8 @@ AttentionShape shape_of(const AttendProblem& problem) {
           .causal = causal,
           .general = is_general(options, problem.mask),
           .boxed_cache = boxed_cache,
-          .boxed_rows = can_encode_tokens(problem.q) && can_encode_tokens(problem.out)};
+          .boxed_rows = can_encode_tokens(problem.q) && can_encode_tokens(problem.out),
+          .is_half = problem.q.dtype == DType::kFloat16};
 }
 
 AttendTask task_of(const AttendProblem& problem) {

@@ -86,10 +86,10 @@ __device__ bool run_segment(Block<kKernel.dim>& block, const Range& range, const
   const auto row_at = [&, first = (block.warp - first_mate) * kKernel.warp_rows](int index) {
     return rows.at(p, first + index);
   };
+  const Interval<int> keys = segment.keys;
   Ring ring(block, segment);
   Attender<Element, kKernel.dim, kKernel.warp_rows, decltype(row_at)> attender(
-      p, segment.place.sequence, row_at);
-  const Interval<int> keys = segment.keys;
+      p, segment.place.sequence, row_at, keys.size() > kMostChainedKeys * plan.num_teams);
   const int release_key = segment.is_last ? keys.end - plan.release_lead : INT_MAX;
   Assumption length;
   Assumption page;

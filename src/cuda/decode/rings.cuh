@@ -113,7 +113,7 @@ class BoxRing {
 #pragma unroll 1
     for (int stage = 0; stage < p_.plan.num_stages; ++stage, cursor.advance(p_.plan.num_stages))
       block_.landed(block_.warp, cursor.stage).wait(cursor.parity ^ 1);
-    __syncwarp();  // no lane still waits when the next phase ends
+    __syncthreads();  // or a mate could take this phase, still open, for the end of the next
   }
 
   // What this lane has looked up.

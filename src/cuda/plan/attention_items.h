@@ -30,6 +30,7 @@ struct AttentionShape {
   bool general = false;      // has a mask, a softcap or a scale that is not positive
   bool boxed_cache = false;  // tensor maps can describe k and v, and no 16 keys straddle a page
   bool boxed_rows = false;   // and likewise q and out
+  bool is_half = false;
 
   auto operator<=>(const AttentionShape&) const = default;
 

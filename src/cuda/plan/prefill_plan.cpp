@@ -10,6 +10,8 @@ std::vector<PrefillPlan> prefill_candidates(const AttentionShape& shape, const D
   if (device.portable || !shape.boxed_cache || !shape.boxed_rows ||
       shape.sequences == Sequences::kPaged)
     return {};
+  // Packed lengths are not known here. The kernel redoes an item that is too long.
+  if (shape.most_keys / shape.num_packed() > most_prefill_keys(shape.is_half)) return {};
   std::vector<PrefillPlan> plans;
   for (const PrefillKernel& kernel : kPrefillKernels) {
     if (kernel.dim != shape.padded_dim() || kernel.general != shape.general) continue;

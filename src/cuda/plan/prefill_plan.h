@@ -16,6 +16,10 @@ namespace onchip::cuda {
 inline constexpr int kMaxPrefillStages = 8;
 inline constexpr int kStagingBytes = kWarpQueries * kChunkBytes;  // of a warp's results
 
+// That one item may see. Tensor cores round their sums toward zero, which past this would miss the
+// error bound for values with a mean.
+constexpr int most_prefill_keys(bool is_half) { return is_half ? 9 << 14 : 9 << 17; }
+
 struct PrefillKernel {
   int dim;  // of keys and values, padded with zeros
   int keys;

@@ -17,7 +17,8 @@ __device__ void redo_rows(const AttendTask& task, const ItemPlace& place, Row fi
   const Interval<int> keys = sequence.keys_seen(first.query, first.query + num_rows - 1);
   const auto row_at = [&](int index) { return Row{first.query + index, first.head}; };
   TileLoader<kDim> loader(task, place, keys, kWarpKeys);
-  Attender<Element, kDim, kMmaRows, decltype(row_at)> attender(task, sequence, row_at);
+  Attender<Element, kDim, kMmaRows, decltype(row_at)> attender(task, sequence, row_at,
+                                                               /*is_long=*/true);
   attender.load_queries(/*in_pairs=*/true);
 #pragma unroll 1
   for (int key = keys.begin; key < keys.end; key += kWarpKeys) {

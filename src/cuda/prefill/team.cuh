@@ -71,7 +71,8 @@ class Team {
 
     const TilePlace place{first.query, 0};
     if (!rows.finish({place.query(0) < num_queries, place.query(1) < num_queries}) ||
-        !sequence.is_valid)
+        !sequence.is_valid ||
+        item.end_key - item.first_key > most_prefill_keys(std::is_same_v<Element, __half>))
       return false;
     store_rows(p_, sequence, first, rows, block_.staging());
     return true;

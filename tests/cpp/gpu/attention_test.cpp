@@ -105,8 +105,8 @@ class RandomProblem {
   Dice& dice_;
   Sequences sequences_;
   DType dtype_ = dice_.one_of({DType::kFloat16, DType::kBFloat16});
-  int64_t key_dim_ = dice_.one_of({8, 64, 72, 128, 136, 256});
-  int64_t value_dim_ = dice_.one_of({key_dim_, key_dim_, int64_t{24}});
+  int64_t key_dim_ = dice_.one_of({8, 64, 72, 128, 136, 192, 256});
+  int64_t value_dim_ = dice_.one_of({key_dim_, key_dim_, key_dim_, int64_t{24}, int64_t{128}});
   int64_t key_heads_ = dice_.one_of({1, 2});
   int64_t heads_ = key_heads_ * dice_.one_of({1, 2, 3});
   int64_t batch_ = sequences_ == Sequences::kPacked ? 1 : dice_.one_of({1, 1, 2, 3});

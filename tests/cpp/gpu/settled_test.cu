@@ -94,7 +94,7 @@ TEST_F(LateWrite, ToAnyInputOfAttentionIsSeen) {
   constexpr int64_t kPages = 32;
   cudaStream_t stream = nullptr;
   require(cudaStreamCreate(&stream));
-  for (const int64_t batch : {3, 40}) {
+  for (const auto& [batch, queries] : {std::pair{3, 1}, {3, 8}, {40, 1}}) {
     HostMatrix table{DType::kInt32, batch, kPages};
     HostMatrix lengths{DType::kInt32, batch, 1};
     for (int64_t i = 0; i < batch * kPages; ++i) {
@@ -102,7 +102,7 @@ TEST_F(LateWrite, ToAnyInputOfAttentionIsSeen) {
       reinterpret_cast<int32_t*>(lengths.bytes.data())[i / kPages] =
           static_cast<int32_t>(i * 5 % 512);
     }
-    const HostMatrix inputs[] = {random_matrix(kType, 4 * batch, 64),
+    const HostMatrix inputs[] = {random_matrix(kType, 4 * batch * queries, 64),
                                  random_matrix(kType, 16 * kPages, 64), table, lengths};
     const GpuMatrix used[] = {GpuMatrix(inputs[0]), GpuMatrix(inputs[1]), GpuMatrix(table),
                               GpuMatrix(lengths)};
@@ -111,7 +111,7 @@ TEST_F(LateWrite, ToAnyInputOfAttentionIsSeen) {
       return host_tensor(matrix.view().data, matrix.view().dtype, shape);
     };
     AttendProblem problem;
-    problem.q = shaped(used[0], {batch, 4, 1, 64});
+    problem.q = shaped(used[0], {batch, 4, queries, 64});
     problem.k = problem.v = shaped(used[1], {kPages, 1, 16, 64});
     problem.paged = {shaped(used[2], {batch, kPages}), shaped(used[3], {batch})};
     problem.out = shaped(out, problem.q.shape);
@@ -127,7 +127,9 @@ TEST_F(LateWrite, ToAnyInputOfAttentionIsSeen) {
         const auto num_words = std::ssize(inputs[late].bytes) / 4;
         // Only the end, so that most blocks guess right.
         auto* words = static_cast<uint32_t*>(used[late].view().data);
-        require(cudaMemset(words + num_words * 9 / 10, 0, 4 * (num_words - num_words * 9 / 10)));
+        const std::vector<uint32_t> stale(num_words - num_words * 9 / 10, 13);
+        require(cudaMemcpy(words + num_words * 9 / 10, stale.data(), 4 * stale.size(),
+                           cudaMemcpyDefault));
         out.poison();
         launch_late({static_cast<const uint32_t*>(source.view().data), words, num_words}, stream);
         require(cuda::launch_plan(problem, plan, gpu_info()));

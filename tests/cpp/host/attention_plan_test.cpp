@@ -115,6 +115,7 @@ TEST(PlanAttention, SplitsTheKeysAsTheProblemNeeds) {
   EXPECT_TRUE(std::get<DecodePlan>(plan(Sequences::kPaged, 1, 1, 1, 100000)).takes_ranges);
   EXPECT_TRUE(std::get<DecodePlan>(plan(Sequences::kPaged, 64, 8, 1, 65536)).takes_ranges);
   EXPECT_TRUE(std::holds_alternative<PrefillPlan>(plan(Sequences::kDense, 1, 8, 512, 512)));
+  EXPECT_TRUE(std::holds_alternative<PrefillPlan>(plan(Sequences::kPacked, 1025, 8, 8192, 8192)));
 }
 
 }  // namespace
