@@ -25,6 +25,7 @@ add_library(onchip_internal STATIC
   cuda/plan/score_rule.cpp
   cuda/plan/softmax_cost.cpp
   cuda/plan/softmax_plan.cpp
+  decoder/decoder.cpp
   formats/awq.cpp
   formats/codes.cpp
   formats/compressed_tensors.cpp
@@ -41,8 +42,10 @@ add_library(onchip_internal STATIC
   ops/linear.cpp
   ops/score_checks.cpp
   ops/scores.cpp
+  ops/tokens.cpp
   ops/weight.cpp
   reference/backend.cpp
+  reference/decoding.cpp
   reference/reference.cpp
   reference/scores.cpp)
 target_include_directories(onchip_internal PUBLIC . ../include)
@@ -104,7 +107,8 @@ if(ONCHIP_WITH_CUDA)
   target_link_libraries(onchip_internal PUBLIC CUDA::cudart_static)
 endif()
 
-add_library(onchip_c_api OBJECT c_api/onchip.cpp c_api/operations.cpp c_api/weights.cpp)
+add_library(onchip_c_api OBJECT c_api/decoder.cpp c_api/onchip.cpp c_api/operations.cpp
+  c_api/weights.cpp)
 target_compile_definitions(onchip_c_api PRIVATE ONCHIP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(onchip_c_api PUBLIC onchip_internal)
 # Our copy of the CUDA runtime must not stand in for another library's.

@@ -141,6 +141,35 @@ typedef struct onchip_score_options {
 
 typedef enum onchip_reduce { ONCHIP_SUM = 1, ONCHIP_MAX = 2 } onchip_reduce;
 
+/* Output i is f(row 2 i) * (row 2 i + 1) of the product; see onchip_plain_interleave. */
+typedef enum onchip_activation {
+  ONCHIP_NO_ACTIVATION = 0,
+  ONCHIP_SWIGLU = 1,
+  ONCHIP_GEGLU = 2 /* with GELU's tanh form */
+} onchip_activation;
+
+/* out = activation(rms_norm(x) * w^T + bias) + residual. All zero gives none of them. */
+typedef struct onchip_linear_fusions {
+  const onchip_tensor* norm; /* RMSNorm's weights, [K] */
+  double norm_eps;
+  const onchip_tensor* residual; /* of out's shape; it may be `out` */
+  int32_t activation;            /* an onchip_activation; with one, `out` is [..., N / 2] */
+} onchip_linear_fusions;
+
+/* Query i of sequence b is at position lengths[b] - queries + i; before 0 it is padding. Each head
+ * of q and k is normed, rotated and rounded, and k and v are stored in the cache at that position.
+ * Any tensor may be null. */
+typedef struct onchip_attention_fusions {
+  const onchip_tensor* k; /* [batch, key heads, queries, dim]; given together with v */
+  const onchip_tensor* v;
+  const onchip_tensor* q_norm; /* RMSNorm's weights, [dim] */
+  const onchip_tensor* k_norm;
+  double norm_eps;
+  /* float32 [r], usually dim / 2: elements i and r + i turn by position * inv_freq[i]. */
+  const onchip_tensor* inv_freq;
+  double rope_factor; /* multiplies the turned elements; has no default, and is usually 1 */
+} onchip_attention_fusions;
+
 ONCHIP_API const char* onchip_version(void);
 
 /* Why this thread's last failed call failed. Valid until its next failure. */
@@ -179,6 +208,9 @@ ONCHIP_API onchip_status onchip_plain_quantize(const onchip_tensor* dense, int64
 /* Joins weights with the same groups of inputs along N. */
 ONCHIP_API onchip_status onchip_plain_concat(const onchip_plain* const* parts, size_t count,
                                              onchip_plain** plain);
+/* The same for two weights of one shape, whose rows then alternate. */
+ONCHIP_API onchip_status onchip_plain_interleave(const onchip_plain* gate, const onchip_plain* up,
+                                                 onchip_plain** plain);
 /* Part `index` of `count` equal ones along N (dim 0) or K (dim 1), where a cut may split a group.
  */
 ONCHIP_API onchip_status onchip_plain_shard(const onchip_plain* whole, int32_t dim, int64_t index,
@@ -248,6 +280,24 @@ ONCHIP_API onchip_status onchip_reference_linear(const onchip_tensor* x, const o
                                                  const onchip_tensor* bias,
                                                  const onchip_tensor* out);
 
+/* The three calls above with fusions, which may be null. Fusions run on the CPU only. */
+ONCHIP_API onchip_status onchip_fused_linear(const onchip_tensor* x, const onchip_weight* w,
+                                             const onchip_tensor* bias,
+                                             const onchip_linear_fusions* fusions,
+                                             const onchip_tensor* out,
+                                             const onchip_linear_options* options,
+                                             onchip_stream stream);
+ONCHIP_API onchip_status onchip_fused_linear_scratch(const onchip_tensor* x, const onchip_weight* w,
+                                                     const onchip_linear_fusions* fusions,
+                                                     const onchip_tensor* out,
+                                                     const onchip_linear_options* options,
+                                                     int64_t* num_bytes);
+ONCHIP_API onchip_status onchip_reference_fused_linear(const onchip_tensor* x,
+                                                       const onchip_plain* w,
+                                                       const onchip_tensor* bias,
+                                                       const onchip_linear_fusions* fusions,
+                                                       const onchip_tensor* out);
+
 /* These three take float16, bfloat16 or float32 with any strides. `mask` may be null; it broadcasts
  * to the scores, and keeps what is true or, if it holds floats, is added. A row with nothing kept
  * gives zeros. On the CPU a float64 `out` selects the slow fp64 reference.
@@ -302,6 +352,15 @@ ONCHIP_API onchip_status onchip_paged_attention(
 /* How much scratch memory either needs on q's device. Calls that may overlap need one each. */
 ONCHIP_API onchip_status onchip_attention_scratch(const onchip_tensor* q, const onchip_tensor* v,
                                                   int64_t* num_bytes);
+
+/* onchip_paged_attention with fusions, which may be null, and with the same scratch memory.
+ * `lengths` counts the new tokens, and no two of them may share a slot. Fusions run on the CPU
+ * only. */
+ONCHIP_API onchip_status onchip_fused_paged_attention(
+    const onchip_tensor* q, const onchip_tensor* k_pages, const onchip_tensor* v_pages,
+    const onchip_tensor* page_table, const onchip_tensor* lengths, const onchip_tensor* mask,
+    const onchip_attention_fusions* fusions, const onchip_tensor* out, const onchip_tensor* lse,
+    const onchip_score_options* options, onchip_stream stream);
 
 #ifdef __cplusplus
 }

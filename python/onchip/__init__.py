@@ -9,6 +9,7 @@ from onchip._checkpoint import load_checkpoint
 from onchip._checkpoint.entries import CheckpointError
 from onchip._linear import linear
 from onchip._scores import attention_key_scores, attention_probs, softmax
+from onchip._tokens import output_head, sample
 from onchip._weight import Weight, quantize
 
 if TYPE_CHECKING:
@@ -25,9 +26,11 @@ __all__ = [
     "attention_probs",
     "linear",
     "load_checkpoint",
+    "output_head",
     "paged_attention",
     "quantize",
     "reference",
+    "sample",
     "softmax",
 ]
 

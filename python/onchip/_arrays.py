@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import numbers
 import operator
 import sys
 from typing import TYPE_CHECKING, Any
@@ -43,6 +44,12 @@ def dtype_name(dtype: Any) -> str:
     return text.removeprefix("torch.")
 
 
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    import ml_dtypes
+
+    return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
+
+
 @functools.cache
 def _dtype_code(dtype: Any) -> int | None:
     return _DTYPE_CODES.get(dtype_name(dtype))
@@ -76,11 +83,21 @@ def view(op: str, name: str, array: Array) -> View:
     )
 
 
+def optional_view(op: str, name: str, array: Array | None) -> View | None:
+    return None if array is None else view(op, name, array)
+
+
 def on_host(array: Array) -> Array:
     """A contiguous, aligned CPU array; a copy only if need be. Other values pass, for view()."""
     if isinstance(array, np.ndarray):
         return np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
     return array.detach().cpu().contiguous() if is_tensor(array) and not array.is_meta else array
+
+
+def as_real(op: str, name: str, value: Any) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{op}: {name} is {value!r}; pass a number")
+    return float(as_integer(op, name, value) if isinstance(value, int) else value)
 
 
 def as_integer(op: str, name: str, value: Any, bits: int = 64) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 
 from onchip import _core, _devices, _outputs, _scores
 from onchip._arrays import Array, view
+from onchip._fusions import AttentionFusions
 
 _NAMES = {
     "attention": ("q", "k", "v", "q_offsets", "k_offsets", "mask"),
@@ -55,15 +56,29 @@ def paged_attention(
     softcap: float | None = None,
     return_lse: bool = False,
     out: Array | None = None,
+    k: Array | None = None,
+    v: Array | None = None,
+    q_norm: Array | None = None,
+    k_norm: Array | None = None,
+    norm_eps: float = 1e-6,
+    inv_freq: Array | None = None,
+    rope_factor: float = 1.0,
 ) -> Any:
     """`attention` against a cache of [pages, key heads, slots, dim], with any strides.
 
     Sequence b has lengths[b] keys, of which key j is in slot j % slots of page
     page_table[b, j // slots]. Its queries are its last tokens, so `causal` is the default.
+
+    On the CPU, those tokens' `k` and `v` are first stored in the cache. Before that, each head of
+    q and k may get an RMSNorm, and RoPE with the inverse frequencies `inv_freq`.
     """
     _scores.check_output("paged_attention", out)
     inputs = q, k_pages, v_pages, page_table, lengths, mask
-    return run("paged_attention", inputs, scale, causal, window, softcap, return_lse, out)
+    fusions = None
+    if not (k is v is q_norm is k_norm is inv_freq is None):
+        fusions = AttentionFusions(k, v, q_norm, k_norm, norm_eps, inv_freq, rope_factor)
+    options = scale, causal, window, softcap
+    return run("paged_attention", inputs, *options, return_lse, out, fusions=fusions)
 
 
 def run(
@@ -77,6 +92,7 @@ def run(
     out: Array | None,
     exact: bool = False,
     overlap: bool = True,
+    fusions: AttentionFusions | None = None,
 ) -> Any:
     """`exact` selects the reference."""
     paged = op == "paged_attention"
@@ -97,6 +113,12 @@ def run(
     result = new((*rows, v.shape[3]), False) if out is None else out
     lse = new(rows, True) if return_lse else None
     outputs = view(op, "out", result), None if lse is None else view(op, "lse", lse)
+    fused: tuple[Any, ...] = ()
+    if fusions is not None:
+        fused, inputs = fusions.fields(), (*inputs, *fusions)
+    written = inputs[1:3] if fusions is not None and fusions.k is not None else ()
+    for name, pages in zip(_NAMES[op][1:], written, strict=False):
+        _outputs.check_writable(op, pages, name)
     gradient = _outputs.wants_gradient(op, out, *inputs)
     stream = _devices.current_stream(tokens[0][2])
     scratch = 0, 0
@@ -108,6 +130,8 @@ def run(
                 tokens[index] = view(op, _NAMES[op][index], array)
         buffer = q.new_empty(_core.attention_scratch(tokens[0], tokens[2]) // q.itemsize)
         scratch = buffer.data_ptr(), buffer.nbytes
-    _core.attention(paged, (*tokens, *others, *outputs), options, *scratch, stream)
+    _core.attention(paged, (*tokens, *others, *outputs), options, *scratch, stream, fused)
+    for pages in written:
+        _outputs.mark_written(pages)
     result = _outputs.finish(result, out, gradient, *inputs)
     return result if lse is None else (result, _outputs.finish(lse, None, gradient, *inputs))

@@ -2,6 +2,10 @@
 View = tuple[int, int, int, tuple[int, ...], tuple[int, ...]]
 # scale, softcap, causal, window, overlap
 ScoreOptions = tuple[float, float, int, int, bool]
+# temperature, top_k, top_p, seed
+Sampling = tuple[float, int, float, int]
+# Those of a C struct, in order.
+Fields = tuple[object, ...]
 
 version: str
 
@@ -46,6 +50,39 @@ class Packed:
     def unpack(self, stream: int, /) -> Plain: ...
     def copy(self, source: Packed, stream: int, /) -> None: ...
 
+class Decoder:
+    def __init__(self, model: Fields, /) -> None: ...
+    def page_bytes(self, page_slots: int, /) -> int: ...
+    def scratch_bytes(self, batch: int, num_tokens: int, /) -> int: ...
+    def run(
+        self,
+        views: tuple[View | None, ...],
+        cache: int,
+        cache_bytes: int,
+        page_slots: int,
+        scratch: int,
+        scratch_bytes: int,
+        sampling: Sampling,
+        stream: int,
+        /,
+    ) -> None: ...
+
+def check_decoder_device(device: int, /) -> None: ...
+def rope_frequencies(
+    theta: float,
+    factor: float,
+    context: float,
+    low: float,
+    high: float,
+    scaling: int,
+    whole_steps: bool,
+    out: View,
+    /,
+) -> None: ...
+def output_head(views: tuple[View | None, ...], norm_eps: float, stream: int, /) -> None: ...
+def sample(
+    views: tuple[View | None, ...], sampling: Sampling, exact: bool, stream: int, /
+) -> None: ...
 def device_name(device: int, /) -> str: ...
 def paper_softmax(x: int, out: int, rows: int, cols: int, cached: bool, /) -> None: ...
 def from_gptq(
@@ -64,11 +101,13 @@ def from_compressed_tensors(
 def from_gguf(blocks: View, type: int, n: int, k: int, /) -> Plain: ...
 def gguf_dequantize(blocks: View, type: int, out: View, /) -> None: ...
 def concat(parts: list[Plain], /) -> Plain: ...
+def interleave(gate: Plain, up: Plain, /) -> Plain: ...
 def quantize(dense: View, group_size: int, symmetric: bool, /) -> Plain: ...
 def linear(
     x: View,
     w: Packed,
     bias: View | None,
+    fusions: Fields,
     out: View,
     split_k: int,
     batch_invariant: bool,
@@ -78,7 +117,9 @@ def linear(
     scratch_bytes: int,
     /,
 ) -> int: ...
-def reference_linear(x: View, w: Plain, bias: View | None, out: View, /) -> None: ...
+def reference_linear(
+    x: View, w: Plain, bias: View | None, fusions: Fields, out: View, /
+) -> None: ...
 def softmax(
     x: View, dim: int, mask: View | None, out: View, options: ScoreOptions, stream: int, /
 ) -> None: ...
@@ -90,6 +131,7 @@ def attention(
     scratch: int,
     scratch_bytes: int,
     stream: int,
+    fusions: Fields,
     /,
 ) -> None: ...
 def attention_scratch(q: View, v: View, /) -> int: ...

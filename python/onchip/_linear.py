@@ -6,6 +6,7 @@ from typing import Any
 
 from onchip import _core, _devices, _outputs
 from onchip._arrays import Array, as_integer, dtype_name, view
+from onchip._fusions import LinearFusions
 from onchip._weight import Weight, check_weight
 
 _OP = "linear"
@@ -20,14 +21,24 @@ def linear(
     out_dtype: Any = None,
     split_k: int | None = None,
     batch_invariant: bool = False,
+    norm: Array | None = None,
+    norm_eps: float = 1e-6,
+    activation: str | None = None,
+    residual: Array | None = None,
 ) -> Array:
     """x @ w.dequantize().T + bias, for x of shape (..., K) on w's device.
 
     x is float16 or bfloat16, or float32 on the CPU, with any strides. The result has x's dtype, or
     float32 if `out_dtype` or `out` says so. `split_k` forces the number of parts that K is cut
     into. With `batch_invariant`, a row's bits depend neither on the other rows nor on their number.
+
+    On the CPU, `norm` is the weights of an RMSNorm of x. `activation` is "swiglu" or "geglu", for a
+    w from Weight.interleave, and halves the outputs. `residual`, which may be `out`, is added last.
     """
-    return run_linear(x, w, bias, out, out_dtype, split_k, batch_invariant, overlap=True)
+    fusions = None
+    if norm is not None or activation is not None or residual is not None:
+        fusions = LinearFusions(norm, norm_eps, activation, residual)
+    return run_linear(x, w, bias, out, out_dtype, split_k, batch_invariant, True, fusions)
 
 
 def run_linear(
@@ -39,16 +50,20 @@ def run_linear(
     split_k: int | None,
     batch_invariant: bool,
     overlap: bool,
+    fusions: LinearFusions | None = None,
 ) -> Array:
     """`overlap` allows programmatic dependent launch; only benchmarks turn it off."""
     check_weight(_OP, "w", w)
     x_view = view(_OP, "x", x)
     bias_view = None if bias is None else view(_OP, "bias", bias)
-    result = _new_output(x, (*x_view[3][:-1], w._packed.n), out_dtype) if out is None else out
+    width, inputs = w._packed.n, [x, bias]
+    if fusions is not None:
+        width, inputs = fusions.width(width), [*inputs, fusions.norm, fusions.residual]
+    result = _new_output(x, (*x_view[3][:-1], width), out_dtype) if out is None else out
     out_view = view(_OP, "out", result)
     if out is not None:
         _check_output(out, out_dtype)
-    gradient = _outputs.wants_gradient(_OP, out, x, bias)
+    gradient = _outputs.wants_gradient(_OP, out, *inputs)
     if w._device == _devices.TENSTORRENT:
         x_view, out_view = _devices.sent(_OP, "x", x_view), _devices.sent(_OP, "out", out_view)
         bias_view = bias_view and _devices.sent(_OP, "bias", bias_view)
@@ -57,6 +72,7 @@ def run_linear(
         x_view,
         w._packed,
         bias_view,
+        () if fusions is None else fusions.fields(),
         out_view,
         0 if split_k is None else _num_parts(split_k),
         bool(batch_invariant),
@@ -66,7 +82,7 @@ def run_linear(
     if scratch_bytes := _core.linear(*arguments, 0, 0):
         _scratch, address = _devices.allocate(w._device, scratch_bytes)
         _core.linear(*arguments, address, scratch_bytes)
-    return _outputs.finish(result, out, gradient, x, bias)
+    return _outputs.finish(result, out, gradient, *inputs)
 
 
 def _new_output(x: Array, shape: tuple[int, ...], dtype: Any) -> Array:

@@ -17,9 +17,9 @@ def new_like(x: Array, shape: tuple[int, ...], float32: bool = False) -> Array:
     )
 
 
-def check_writable(op: str, out: Array | None) -> None:
+def check_writable(op: str, out: Array | None, name: str = "out") -> None:
     if isinstance(out, np.ndarray) and not out.flags.writeable:
-        raise ValueError(f"{op}: out is read-only; pass a writable array")
+        raise ValueError(f"{op}: {name} is read-only; pass a writable array")
 
 
 def wants_gradient(op: str, out: Array | None, *inputs: Array | None) -> bool:
@@ -44,10 +44,15 @@ def wants_gradient(op: str, out: Array | None, *inputs: Array | None) -> bool:
     return False
 
 
+def mark_written(array: Array) -> None:
+    """Autograd must notice if it saved a tensor's old values."""
+    if not isinstance(array, np.ndarray):
+        sys.modules["torch"].autograd.graph.increment_version(array)
+
+
 def finish(result: Array, out: Array | None, gradient: bool, *inputs: Array | None) -> Array:
-    if out is not None and not isinstance(out, np.ndarray):
-        # Autograd must notice if it saved this tensor's old values.
-        sys.modules["torch"].autograd.graph.increment_version(out)
+    if out is not None:
+        mark_written(out)
     if gradient:
         from onchip._autograd import without_backward
 

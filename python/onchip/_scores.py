@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import numbers
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from onchip import _core, _devices, _outputs
-from onchip._arrays import Array, as_integer, dtype_name, view
+from onchip._arrays import Array, as_integer, as_real, dtype_name, view
 
 if TYPE_CHECKING:
     from onchip._core import View
@@ -202,10 +201,7 @@ def options_of(
     if not isinstance(causal, int | str | np.bool_) or causal not in (False, True, "top_left"):
         raise ValueError(f"{op}: causal is {causal!r}; pass False, True or 'top_left'")
     for name, value in ("scale", scale), ("softcap", 1 if softcap is None else softcap):
-        if not isinstance(value, numbers.Real):
-            raise TypeError(f"{op}: {name} is {value!r}; pass a number")
-        if isinstance(value, int):
-            as_integer(op, name, value)
+        as_real(op, name, value)
     window = None if window is None else as_integer(op, "window", window)
     # In C, 0 means none.
     for name, value in ("window", window), ("softcap", softcap):

@@ -11,6 +11,8 @@ import numpy as np
 from onchip import _core, _devices, _formats
 from onchip._arrays import CPU, Array, as_integer, is_tensor, on_host, view
 
+GROUP_SIZE = 128  # quantize's default
+
 
 class Weight:
     """A 4-bit matrix of shape (N, K), packed for one device.
@@ -93,15 +95,14 @@ class Weight:
     def concat(cls, weights: Iterable[Weight]) -> Weight:
         """Joins weights along N, so that one call multiplies by all. They need the same groups."""
         parts = list(weights)
-        for index, part in enumerate(parts):
-            check_weight("concat", f"weight {index}", part)
-            if part.device != parts[0].device:
-                raise ValueError(
-                    f"concat: weight 0 is on {parts[0].device} and weight {index} on "
-                    f"{part.device}; move them to one device"
-                )
-        plain = _core.concat([part._unpack() for part in parts])
+        plain = _core.concat(_unpacked("concat", parts))
         return cls(plain, parts[0]._device, parts[0]._from_torch)
+
+    @classmethod
+    def interleave(cls, gate: Weight, up: Weight) -> Weight:
+        """Row 2i is gate's row i and row 2i + 1 is up's, as `linear`'s activations need them."""
+        plain = _core.interleave(*_unpacked("interleave", [gate, up]))
+        return cls(plain, gate._device, gate._from_torch)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -207,19 +208,35 @@ class Weight:
         return self._packed.unpack(_devices.current_stream(self._device))
 
 
-def quantize(dense: Array, group_size: int = 128, symmetric: bool = False) -> Weight:
+def quantize(dense: Array, group_size: int = GROUP_SIZE, symmetric: bool = False) -> Weight:
     """Rounds a matrix (N, K) to the nearest 4-bit values, with one scale per `group_size` inputs.
 
     -1 makes each row one group. Scales take the dtype of `dense` (float32 for float64).
     """
+    return Weight._beside(dense, quantize_plain(dense, group_size, symmetric))
+
+
+def quantize_plain(
+    dense: Array, group_size: int = GROUP_SIZE, symmetric: bool = False
+) -> _core.Plain:
     op = "quantize"
     values = on_host(dense)
     if str(getattr(values, "dtype", "")).endswith("float64"):
         values = values.float() if is_tensor(values) else values.astype(np.float32)
-    plain = _core.quantize(
+    return _core.quantize(
         view(op, "dense", values), as_integer(op, "group_size", group_size), bool(symmetric)
     )
-    return Weight._beside(dense, plain)
+
+
+def _unpacked(op: str, parts: list[Weight]) -> list[_core.Plain]:
+    for index, part in enumerate(parts):
+        check_weight(op, f"weight {index}", part)
+        if part.device != parts[0].device:
+            raise ValueError(
+                f"{op}: weight 0 is on {parts[0].device} and weight {index} on "
+                f"{part.device}; move them to one device"
+            )
+    return [part._unpack() for part in parts]
 
 
 def check_weight(op: str, name: str, value: object) -> None:

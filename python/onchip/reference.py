@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import numpy as np
 import numpy.typing as npt
 
-from onchip import _attention, _core, _scores
-from onchip._arrays import Array, on_host, view
+from onchip import _attention, _core, _scores, _tokens
+from onchip._arrays import Array, on_host, optional_view, view
+from onchip._fusions import AttentionFusions, LinearFusions
 from onchip._weight import Weight, check_weight
 
 __all__ = [
@@ -16,21 +18,51 @@ __all__ = [
     "attention_key_scores",
     "attention_probs",
     "linear",
+    "output_head",
     "paged_attention",
+    "sample",
     "softmax",
 ]
 
 
-def linear(x: Array, w: Weight, bias: Array | None = None) -> npt.NDArray[np.float64]:
+def linear(
+    x: Array,
+    w: Weight,
+    bias: Array | None = None,
+    *,
+    norm: Array | None = None,
+    norm_eps: float = 1e-6,
+    activation: str | None = None,
+    residual: Array | None = None,
+) -> npt.NDArray[np.float64]:
     """`onchip.linear` without rounding, for arguments on any device."""
     op = "linear"
     check_weight(op, "w", w)
     x, bias = on_host(x), on_host(bias)
-    x_view = view(op, "x", x)
-    exact = np.empty((*x.shape[:-1], w.shape[0]), np.float64)
-    bias_view = None if bias is None else view(op, "bias", bias)
-    _core.reference_linear(x_view, w._unpack(), bias_view, view(op, "out", exact))
+    fusions = LinearFusions(on_host(norm), norm_eps, activation, on_host(residual))
+    x_view, bias_view = view(op, "x", x), optional_view(op, "bias", bias)
+    exact = np.empty((*x.shape[:-1], fusions.width(w.shape[0])), np.float64)
+    _core.reference_linear(x_view, w._unpack(), bias_view, fusions.fields(), view(op, "out", exact))
     return exact
+
+
+def output_head(x: Array, w: Array, *, norm: Array | None = None, norm_eps: float = 1e-6) -> Array:
+    """`onchip.output_head` without rounding, as a NumPy array."""
+    return _tokens.run_head(on_host(x), on_host(w), on_host(norm), norm_eps, exact=True)
+
+
+def sample(
+    logits: Array,
+    *,
+    temperature: float = 1.0,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    seed: int = 0,
+    counters: Array | None = None,
+) -> Array:
+    """`onchip.sample` without rounding, as a NumPy array."""
+    sampling = _tokens.sampling_of("sample", temperature, top_k, top_p, seed)
+    return _tokens.run_sample(on_host(logits), on_host(counters), sampling, exact=True)
 
 
 def softmax(
@@ -88,16 +120,36 @@ def attention(
 
 
 def paged_attention(
-    q: Array, k_pages: Array, v_pages: Array, page_table: Array, lengths: Array, **options: Any
+    q: Array,
+    k_pages: Array,
+    v_pages: Array,
+    page_table: Array,
+    lengths: Array,
+    *,
+    k: Array | None = None,
+    v: Array | None = None,
+    q_norm: Array | None = None,
+    k_norm: Array | None = None,
+    norm_eps: float = 1e-6,
+    inv_freq: Array | None = None,
+    rope_factor: float = 1.0,
+    **options: Any,
 ) -> Any:
-    """`onchip.paged_attention` without rounding, as NumPy arrays."""
+    """`onchip.paged_attention` without rounding, as NumPy arrays. It appends to a copy."""
+    if k is not None:
+        k_pages, v_pages = (copy.deepcopy(on_host(pages)) for pages in (k_pages, v_pages))
+    fusions = AttentionFusions._make(
+        map(on_host, (k, v, q_norm, k_norm, norm_eps, inv_freq, rope_factor))
+    )
     inputs = q, k_pages, v_pages, page_table, lengths
-    return _attend("paged_attention", inputs, **{"causal": True, **options})
+    return _attend("paged_attention", inputs, fusions, **{"causal": True, **options})
 
 
 def _attend(
     op: str,
     inputs: tuple[Array, ...],
+    fusions: AttentionFusions | None = None,
+    /,
     *,
     scale: float | None = None,
     mask: Array | None = None,
@@ -107,4 +159,6 @@ def _attend(
     return_lse: bool = False,
 ) -> Any:
     inputs = tuple(map(on_host, (*inputs, mask)))
-    return _attention.run(op, inputs, scale, causal, window, softcap, return_lse, None, exact=True)
+    return _attention.run(
+        op, inputs, scale, causal, window, softcap, return_lse, None, exact=True, fusions=fusions
+    )

@@ -4,6 +4,8 @@
 
 #include "baselines/paper_softmax.h"
 #include "binding/calls.h"
+#include "binding/decoder.h"
+#include "binding/fusions.h"
 #include "binding/tenstorrent.h"
 
 #ifdef ONCHIP_WITH_CUDA
@@ -16,29 +18,32 @@ using namespace onchip::binding;
 namespace {
 
 // If the call would gain from scratch memory and has none, it only returns how much.
-int64_t linear(nb::handle x, const onchip_weight& w, nb::handle bias, nb::handle out,
-               int32_t split_k, bool batch_invariant, bool overlap, uintptr_t stream,
-               uintptr_t scratch, int64_t scratch_bytes) {
+int64_t linear(nb::handle x, const onchip_weight& w, nb::handle bias, const nb::tuple& fused,
+               nb::handle out, int32_t split_k, bool batch_invariant, bool overlap,
+               uintptr_t stream, uintptr_t scratch, int64_t scratch_bytes) {
   const onchip_linear_options options{split_k, batch_invariant ? 1 : 0, overlap ? 0 : 1,
                                       0,       address_of(scratch),     scratch_bytes};
   const View x_view(x);
   const View bias_view(bias);
   const View out_view(out);
+  const LinearFusionViews fusions(fused);
   int64_t wanted = 0;
   call([&] {
     if (scratch_bytes == 0) {
-      const onchip_status status =
-          onchip_linear_scratch(x_view.get(), &w, out_view.get(), &options, &wanted);
+      const onchip_status status = onchip_fused_linear_scratch(x_view.get(), &w, fusions.get(),
+                                                               out_view.get(), &options, &wanted);
       if (status != ONCHIP_OK || wanted > 0) return status;
     }
-    return onchip_linear(x_view.get(), &w, bias_view.get(), out_view.get(), &options,
-                         address_of(stream));
+    return onchip_fused_linear(x_view.get(), &w, bias_view.get(), fusions.get(), out_view.get(),
+                               &options, address_of(stream));
   });
   return wanted;
 }
 
-void reference_linear(nb::handle x, const Plain& w, nb::handle bias, nb::handle out) {
-  call(onchip_reference_linear, View(x).get(), w.handle.get(), View(bias).get(), View(out).get());
+void reference_linear(nb::handle x, const Plain& w, nb::handle bias, const nb::tuple& fused,
+                      nb::handle out) {
+  call(onchip_reference_fused_linear, View(x).get(), w.handle.get(), View(bias).get(),
+       LinearFusionViews(fused).get(), View(out).get());
 }
 
 // (scale, softcap, causal, window, overlap)
@@ -99,11 +104,16 @@ int64_t attention_scratch(nb::handle q, nb::handle v) {
 
 // `views` are the C function's eight tensors.
 void attention(bool paged, const nb::tuple& views, nb::handle fields, uintptr_t scratch,
-               int64_t scratch_bytes, uintptr_t stream) {
+               int64_t scratch_bytes, uintptr_t stream, const nb::tuple& fused) {
   onchip_score_options options = score_options(fields);
   options.scratch = address_of(scratch);
   options.scratch_bytes = scratch_bytes;
   const auto at = [&](int index) { return View(views[index]); };
+  if (!fused.empty()) {
+    return call(onchip_fused_paged_attention, at(0).get(), at(1).get(), at(2).get(), at(3).get(),
+                at(4).get(), at(5).get(), AttentionFusionViews(fused).get(), at(6).get(),
+                at(7).get(), &options, address_of(stream));
+  }
   call(paged ? onchip_paged_attention : onchip_attention, at(0).get(), at(1).get(), at(2).get(),
        at(3).get(), at(4).get(), at(5).get(), at(6).get(), at(7).get(), &options,
        address_of(stream));
@@ -128,10 +138,11 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // a debugger that holds a frame at exit would set them off
   module.attr("version") = onchip_version();
   bind_weights(module);
+  bind_decoder(module);
   module.def("device_name", device_name);
   module.def("paper_softmax", paper_softmax);
   module.def("linear", linear, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
-             nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
+             nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg());
   module.def("softmax", softmax, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
              nb::arg());
   module.def("attention_probs", attention_probs, nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
@@ -144,5 +155,5 @@ NB_MODULE(_core, module) {
   module.def("score_visits", score_visits);
 #endif
   module.def("reference_linear", reference_linear, nb::arg(), nb::arg(), nb::arg().none(),
-             nb::arg());
+             nb::arg(), nb::arg());
 }

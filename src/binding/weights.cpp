@@ -68,6 +68,9 @@ void bind_plain(nb::module_& module) {
         call(onchip_weight_describe, plain.handle.get(), device_of(device), &w);
         return w;
       });
+  module.def("interleave", [](const Plain& gate, const Plain& up) {
+    return make_plain(onchip_plain_interleave, gate.handle.get(), up.handle.get());
+  });
   module.def("concat", [](const std::vector<Plain>& parts) {
     std::vector<const onchip_plain*> handles(parts.size());
     std::ranges::transform(parts, handles.begin(),

@@ -21,6 +21,7 @@ static_assert(ONCHIP_FAILED == static_cast<int>(StatusCode::kFailed));
 static_assert(ONCHIP_INT8 == static_cast<int>(DType::kInt8));
 static_assert(ONCHIP_CAUSAL_TOP_LEFT == static_cast<int>(Causal::kTopLeft));
 static_assert(ONCHIP_MAX == static_cast<int>(Reduce::kMax));
+static_assert(ONCHIP_GEGLU == static_cast<int>(Activation::kGeGlu));
 static_assert(ONCHIP_TENSTORRENT == static_cast<int>(DeviceType::kTenstorrent));
 
 inline Device from_c(onchip_device device) {
@@ -64,6 +65,22 @@ class OptionalTensor {
  private:
   std::optional<Tensor> tensor_;
 };
+
+inline std::optional<Tensor> from_c(const onchip_tensor* view) {
+  return OptionalTensor(view).value();
+}
+
+inline LinearFusions<Tensor> from_c(const onchip_linear_fusions* f) {
+  if (f == nullptr) return {};
+  return {from_c(f->norm), f->norm_eps, static_cast<Activation>(f->activation),
+          from_c(f->residual)};
+}
+
+inline AttendFusions from_c(const onchip_attention_fusions* f) {
+  if (f == nullptr) return {};
+  return {from_c(f->k), from_c(f->v),        from_c(f->q_norm), from_c(f->k_norm),
+          f->norm_eps,  from_c(f->inv_freq), f->rope_factor};
+}
 
 inline AttendProblem from_c(const onchip_tensor& q, const onchip_tensor& k, const onchip_tensor& v,
                             const onchip_tensor* mask, const onchip_tensor& out,

@@ -17,14 +17,19 @@ struct Required {
   const void* pointer;
 };
 
+inline Status check_present(const char* op, std::initializer_list<Required> required) {
+  for (const auto& [name, pointer] : required) {
+    if (pointer == nullptr) return invalid_value(op, ": ", name, " is null");
+  }
+  return Status::ok();
+}
+
 // The edge of the library: null pointers and exceptions become statuses here.
 template <class Call>
 onchip_status guarded(const char* op, std::initializer_list<Required> required, const Call& call) {
   const Status status = [&] {
     try {
-      for (const auto& [name, pointer] : required) {
-        if (pointer == nullptr) return invalid_value(op, ": ", name, " is null");
-      }
+      ONCHIP_TRY(check_present(op, required));
       return call();
     } catch (const std::bad_alloc&) {
       return Status(StatusCode::kOutOfMemory, concat(op, ": out of host memory"));

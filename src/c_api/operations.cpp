@@ -12,26 +12,48 @@ using c_api::guarded;
 onchip_status onchip_linear(const onchip_tensor* x, const onchip_weight* w,
                             const onchip_tensor* bias, const onchip_tensor* out,
                             const onchip_linear_options* options, onchip_stream stream) {
+  return onchip_fused_linear(x, w, bias, nullptr, out, options, stream);
+}
+
+onchip_status onchip_fused_linear(const onchip_tensor* x, const onchip_weight* w,
+                                  const onchip_tensor* bias, const onchip_linear_fusions* fusions,
+                                  const onchip_tensor* out, const onchip_linear_options* options,
+                                  onchip_stream stream) {
   return guarded("linear", {{"x", x}, {"w", w}, {"out", out}}, [&] {
     return ops::linear(from_c(*x), from_c(*w), c_api::OptionalTensor(bias).get(), from_c(*out),
-                       from_c(options), stream);
+                       from_c(options), stream, from_c(fusions));
   });
 }
 
 onchip_status onchip_linear_scratch(const onchip_tensor* x, const onchip_weight* w,
                                     const onchip_tensor* out, const onchip_linear_options* options,
                                     int64_t* num_bytes) {
+  return onchip_fused_linear_scratch(x, w, nullptr, out, options, num_bytes);
+}
+
+onchip_status onchip_fused_linear_scratch(const onchip_tensor* x, const onchip_weight* w,
+                                          const onchip_linear_fusions* fusions,
+                                          const onchip_tensor* out,
+                                          const onchip_linear_options* options,
+                                          int64_t* num_bytes) {
   return guarded("linear", {{"x", x}, {"w", w}, {"out", out}, {"num_bytes", num_bytes}}, [&] {
     return ops::linear_scratch_bytes(from_c(*x), from_c(*w), from_c(*out), from_c(options),
-                                     *num_bytes);
+                                     *num_bytes, from_c(fusions));
   });
 }
 
 onchip_status onchip_reference_linear(const onchip_tensor* x, const onchip_plain* w,
                                       const onchip_tensor* bias, const onchip_tensor* out) {
+  return onchip_reference_fused_linear(x, w, bias, nullptr, out);
+}
+
+onchip_status onchip_reference_fused_linear(const onchip_tensor* x, const onchip_plain* w,
+                                            const onchip_tensor* bias,
+                                            const onchip_linear_fusions* fusions,
+                                            const onchip_tensor* out) {
   return guarded("linear", {{"x", x}, {"w", w}, {"out", out}}, [&] {
     return ops::reference_linear(from_c(*x), w->weight, c_api::OptionalTensor(bias).get(),
-                                 from_c(*out));
+                                 from_c(*out), from_c(fusions));
   });
 }
 
@@ -101,6 +123,15 @@ onchip_status onchip_paged_attention(const onchip_tensor* q, const onchip_tensor
                                      const onchip_tensor* lengths, const onchip_tensor* mask,
                                      const onchip_tensor* out, const onchip_tensor* lse,
                                      const onchip_score_options* options, onchip_stream stream) {
+  return onchip_fused_paged_attention(q, k_pages, v_pages, page_table, lengths, mask, nullptr, out,
+                                      lse, options, stream);
+}
+
+onchip_status onchip_fused_paged_attention(
+    const onchip_tensor* q, const onchip_tensor* k_pages, const onchip_tensor* v_pages,
+    const onchip_tensor* page_table, const onchip_tensor* lengths, const onchip_tensor* mask,
+    const onchip_attention_fusions* fusions, const onchip_tensor* out, const onchip_tensor* lse,
+    const onchip_score_options* options, onchip_stream stream) {
   const std::initializer_list<c_api::Required> required = {{"q", q},
                                                            {"k_pages", k_pages},
                                                            {"v_pages", v_pages},
@@ -111,6 +142,7 @@ onchip_status onchip_paged_attention(const onchip_tensor* q, const onchip_tensor
   return guarded("paged_attention", required, [&] {
     AttendProblem call = from_c(*q, *k_pages, *v_pages, mask, *out, lse, *options, stream);
     call.paged = {from_c(*page_table), from_c(*lengths)};
+    call.fusions = from_c(fusions);
     return ops::attention(call);
   });
 }

@@ -135,6 +135,15 @@ onchip_status onchip_plain_concat(const onchip_plain* const* parts, size_t count
   });
 }
 
+onchip_status onchip_plain_interleave(const onchip_plain* gate, const onchip_plain* up,
+                                      onchip_plain** plain) {
+  return guarded("interleave", {{"gate", gate}, {"up", up}, {"plain", plain}}, [&] {
+    return make_plain(plain, [&](onchip_plain& result) {
+      return formats::interleave_weights(gate->weight, up->weight, result.weight);
+    });
+  });
+}
+
 onchip_status onchip_plain_shard(const onchip_plain* whole, int32_t dim, int64_t index,
                                  int64_t count, onchip_plain** plain) {
   return guarded("shard", {{"whole", whole}, {"plain", plain}}, [&] {

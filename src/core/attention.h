@@ -1,6 +1,7 @@
 // Whole attention, softmax(scale * q k^T + mask) v, over dense, packed or paged sequences.
 #pragma once
 
+#include "core/fusions.h"
 #include "core/scores.h"
 
 namespace onchip {
@@ -19,6 +20,9 @@ struct Sequence {
   int64_t num_queries = 0;
   int64_t first_key = 0;
   int64_t num_keys = 0;
+
+  // The queries are the last tokens.
+  [[nodiscard]] int64_t position_of(int64_t query) const { return num_keys - num_queries + query; }
 };
 
 // Sequence i has the tokens from offset i up to offset i + 1, in a batch of one.
@@ -46,6 +50,7 @@ struct AttendProblem {
   ScoreOptions options;
   Stream stream = nullptr;
   Scratch scratch{};
+  AttendFusions fusions{};  // only with `paged`
 
   [[nodiscard]] const char* op() const { return paged ? "paged_attention" : "attention"; }
 

@@ -9,6 +9,7 @@
 #include "core/packed_weight.h"
 #include "core/status.h"
 #include "core/tensor.h"
+#include "core/tokens.h"
 
 namespace onchip {
 
@@ -27,7 +28,11 @@ struct LinearProblem {
   Matrix y;
   LinearOptions options;
   Stream stream = nullptr;
+  LinearFusions<Matrix> fusions{};  // if gated, y has half as many columns as w has rows
 };
+
+// What a decode step needs beyond the plain operations.
+enum class Feature { kLinearFusions, kAttentionFusions, kTokens };
 
 class Backend {
  public:
@@ -68,6 +73,18 @@ class Backend {
   }
   // For this many queries in all heads.
   [[nodiscard]] virtual int64_t key_scores_scratch_bytes(int64_t /*num_rows*/) const { return 0; }
+
+  // The operations keep from a back end every problem that needs a feature which it lacks.
+  [[nodiscard]] virtual bool offers(Feature /*feature*/) const { return false; }
+
+  // Feature::kTokens.
+  virtual Status embed(const EmbedProblem& /*problem*/) const { return lacks("embed"); }
+  virtual Status output_head(const HeadProblem& /*problem*/) const { return lacks("output_head"); }
+  virtual Status sample(const SampleProblem& /*problem*/) const { return lacks("sample"); }
+  virtual Status advance(const AdvanceProblem& /*problem*/) const { return lacks("advance"); }
+
+ private:
+  static Status lacks(const char* op) { return unsupported("this back end has no ", op); }
 };
 
 }  // namespace onchip

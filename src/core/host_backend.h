@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "core/backend.h"
+#include "core/host_tokens.h"
 #include "core/parallel.h"
 
 namespace onchip {
@@ -15,6 +16,16 @@ class HostBackend : public Backend {
   }
 
   Status fence(Device /*device*/, Stream /*stream*/) const final { return Status::ok(); }
+
+  Status embed(const EmbedProblem& problem) const final {
+    embed_on_host(problem);
+    return Status::ok();
+  }
+
+  Status advance(const AdvanceProblem& problem) const final {
+    advance_on_host(problem);
+    return Status::ok();
+  }
 
  protected:
   static Status copy_into(const PackedWeight& w, const void* source) {

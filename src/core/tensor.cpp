@@ -141,6 +141,13 @@ Status check_operand(const Argument& argument, std::initializer_list<DType> dtyp
   return Status::ok();
 }
 
+Status check_array(const Argument& argument, std::initializer_list<DType> dtypes, Device device,
+                   int rank, const char* meaning) {
+  ONCHIP_TRY(check_operand(argument, dtypes, device));
+  if (argument.tensor.shape.rank == rank) return Status::ok();
+  return invalid_value(argument, " has shape ", argument.tensor.shape, "; pass ", meaning);
+}
+
 Status check_host_array(const Argument& argument, std::initializer_list<DType> dtypes, int rank) {
   const Tensor& tensor = argument.tensor;
   ONCHIP_TRY(check_operand(argument, dtypes, Device{}));

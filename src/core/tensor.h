@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <optional>
 #include <ostream>
 #include <span>
 
@@ -73,6 +74,16 @@ struct Matrix {
 int64_t num_matrices(const Tensor& tensor);
 Matrix matrix_at(const Tensor& tensor, int64_t index);
 
+// The tensor's last dimension, as one row.
+inline Matrix row_of(const Tensor& tensor) {
+  const int last = tensor.shape.rank - 1;
+  return {tensor.data, tensor.dtype, 1, tensor.shape[last], 0, tensor.strides[last]};
+}
+
+inline std::optional<Matrix> row_of(const std::optional<Tensor>& tensor) {
+  return tensor ? std::optional(row_of(*tensor)) : std::nullopt;
+}
+
 // An argument, with the names that an error about it needs.
 struct Argument {
   const char* op;
@@ -84,7 +95,10 @@ std::ostream& operator<<(std::ostream& out, const Argument& argument);
 
 // It has one of `dtypes`, lies on `device`, and its pointer and sizes are usable.
 Status check_operand(const Argument& argument, std::initializer_list<DType> dtypes, Device device);
-// As above, and it is contiguous, on the CPU and of rank `rank`.
+// As above, and it has `rank` dimensions, which `meaning` names.
+Status check_array(const Argument& argument, std::initializer_list<DType> dtypes, Device device,
+                   int rank, const char* meaning);
+// As the first, and it is contiguous, on the CPU and of rank `rank`.
 Status check_host_array(const Argument& argument, std::initializer_list<DType> dtypes, int rank);
 // `meaning` says in symbols what the shape should be.
 Status check_shape(const Argument& argument, const Shape& expected, const char* meaning);

@@ -6,8 +6,12 @@
 #include "core/host_backend.h"
 #include "cpu/attention.h"
 #include "cpu/attention_probs.h"
+#include "cpu/fused_attention.h"
+#include "cpu/fused_linear.h"
 #include "cpu/kernels.h"
 #include "cpu/linear.h"
+#include "cpu/output_head.h"
+#include "cpu/sample.h"
 #include "cpu/softmax.h"
 #include "cpu/targets.h"
 
@@ -47,7 +51,7 @@ class CpuBackend final : public HostBackend {
   }
 
   Status linear(const LinearProblem& problem) const override {
-    cpu::linear(problem);
+    problem.fusions.any() ? fused_linear(problem) : cpu::linear(problem);
     return Status::ok();
   }
 
@@ -62,9 +66,21 @@ class CpuBackend final : public HostBackend {
   }
 
   Status attention(const AttendProblem& problem) const override {
-    cpu::attention(problem);
+    problem.fusions.any() ? fused_attention(problem) : cpu::attention(problem);
     return Status::ok();
   }
+
+  Status output_head(const HeadProblem& problem) const override {
+    cpu::output_head(problem);
+    return Status::ok();
+  }
+
+  Status sample(const SampleProblem& problem) const override {
+    cpu::sample(problem);
+    return Status::ok();
+  }
+
+  [[nodiscard]] bool offers(Feature /*feature*/) const override { return true; }
 };
 
 }  // namespace

@@ -12,21 +12,14 @@
 
 #include "core/parallel.h"
 #include "cpu/kernels.h"
+#include "cpu/rms_norm.h"
 
 namespace onchip::cpu {
 namespace {
 
-constexpr int64_t kTokensPerPass = 64;
 constexpr int64_t kTasksToFillThreads = 32;
 constexpr int64_t kMinRunsPerPart = 8;
 constexpr int64_t kMaxParts = 64;
-
-// The relative error that rounding x may cause. The result's own rounding takes the rest of its
-// bound.
-double error_budget(DType result) {
-  if (result == DType::kFloat32) return 1e-5;
-  return result == DType::kFloat16 ? 3.5e-4 : 2.5e-3;
-}
 
 // Leaves room for the usual gap between a group's energy and its weights' real one.
 constexpr double kInputShareOfBudget = 0.45;
@@ -58,11 +51,6 @@ int64_t choose_parts(int64_t num_panels, int64_t num_runs, int split_k) {
       split_k > 0 ? split_k
                   : std::min(kTasksToFillThreads / num_panels, num_runs / kMinRunsPerPart);
   return std::max<int64_t>(std::min({wanted, num_runs, kMaxParts}), 1);
-}
-
-double sum_of_squares(std::span<const float> values) {
-  return std::transform_reduce(values.begin(), values.end(), 0.0, std::plus(),
-                               [](double value) { return value * value; });
 }
 
 // What every pass of a call shares.
@@ -206,9 +194,8 @@ class Pass {
 
 }  // namespace
 
-void linear(const LinearProblem& problem) {
+void linear(const LinearProblem& problem, double budget) {
   const Product product(problem);
-  const double budget = error_budget(problem.y.dtype);
   for (int64_t first = 0; first < problem.x.rows; first += kTokensPerPass) {
     std::vector<int64_t> rows(std::min(kTokensPerPass, problem.x.rows - first));
     std::iota(rows.begin(), rows.end(), first);

@@ -1,6 +1,7 @@
 #include "formats/reshape.h"
 
 #include <algorithm>
+#include <array>
 #include <vector>
 
 #include "core/parallel.h"
@@ -13,6 +14,9 @@ namespace {
 // `count` rows, and where they start in each weight.
 struct Rows {
   int64_t from, to, count;
+  int64_t step = 1;  // in the target
+
+  [[nodiscard]] int64_t target(int64_t i) const { return to + i * step; }
 };
 
 // The target may have wider scales, and zero points where the source is symmetric.
@@ -20,19 +24,19 @@ void copy_tables(const PlainWeight& from, int64_t from_group, const PlainWeight&
                  int64_t to_group, const Rows& rows) {
   for (int64_t i = 0; i < rows.count; ++i) {
     if (to.spec().shift == Shift::kZeroPoints) {
-      to.set_zero(to_group, rows.to + i, from.zero(from_group, rows.from + i));
+      to.set_zero(to_group, rows.target(i), from.zero(from_group, rows.from + i));
     } else if (to.spec().shift == Shift::kRealOffsets) {
-      to.offsets(to_group)[rows.to + i] = from.offset(from_group, rows.from + i);
+      to.offsets(to_group)[rows.target(i)] = from.offset(from_group, rows.from + i);
     }
   }
   const DType dtype = from.spec().scale_dtype;
-  if (dtype == to.spec().scale_dtype) {
+  if (dtype == to.spec().scale_dtype && rows.step == 1) {
     std::copy_n(from.scales(from_group) + rows.from * size_of(dtype), rows.count * size_of(dtype),
                 to.scales(to_group) + rows.to * size_of(dtype));
     return;
   }
   for (int64_t i = 0; i < rows.count; ++i) {
-    store_real(to.scales(to_group), to.spec().scale_dtype, rows.to + i,
+    store_real(to.scales(to_group), to.spec().scale_dtype, rows.target(i),
                load_real(from.scales(from_group), dtype, rows.from + i));
   }
 }
@@ -40,7 +44,9 @@ void copy_tables(const PlainWeight& from, int64_t from_group, const PlainWeight&
 void copy_rows(const PlainWeight& from, const PlainWeight& to, const Rows& rows) {
   parallel_for(ceil_div(to.spec().k, kNibblesPerWord), rows.count, [&](int64_t begin, int64_t end) {
     for (int64_t word = begin; word < end; ++word) {
-      std::copy_n(from.codes(word) + rows.from, rows.count, to.codes(word) + rows.to);
+      const uint32_t* source = from.codes(word) + rows.from;
+      uint32_t* target = to.codes(word);
+      for (int64_t i = 0; i < rows.count; ++i) target[rows.target(i)] = source[i];
     }
   });
   parallel_for(to.spec().num_groups, rows.count, [&](int64_t begin, int64_t end) {
@@ -53,9 +59,10 @@ Grouping grouping_of(const PlainWeight& weight) {
           {weight.order().begin(), weight.order().end()}};
 }
 
-Status check_joinable(const PlainWeight& first, const PlainWeight& part, size_t index) {
+Status check_joinable(const char* op, const PlainWeight& first, const PlainWeight& part,
+                      size_t index) {
   const auto refusal = [&](const char* need) {
-    return invalid_value("concat: weight 0 is ", first.spec(), " and weight ", index, " is ",
+    return invalid_value(op, ": weight 0 is ", first.spec(), " and weight ", index, " is ",
                          part.spec(), "; ", need);
   };
   if (part.spec().k != first.spec().k) return refusal("all need the same K");
@@ -95,20 +102,38 @@ PlainWeight select_inputs(const PlainWeight& whole, int64_t begin, int64_t end) 
   return part;
 }
 
-}  // namespace
-
-Status concat_weights(std::span<const PlainWeight> parts, PlainWeight& weight) {
-  if (parts.empty()) return invalid_value("concat: there are no weights; pass at least one");
+// A weight of zeros with room for the rows of all the parts.
+Status make_joined(const char* op, std::span<const PlainWeight> parts, PlainWeight& weight) {
   WeightSpec spec = parts[0].spec();
   for (size_t index = 1; index < parts.size(); ++index) {
-    ONCHIP_TRY(check_joinable(parts[0], parts[index], index));
+    ONCHIP_TRY(check_joinable(op, parts[0], parts[index], index));
     const WeightSpec& part = parts[index].spec();
     spec.n += part.n;
     if (part.scale_dtype != spec.scale_dtype) spec.scale_dtype = DType::kFloat32;
     if (part.shift == Shift::kZeroPoints) spec.shift = Shift::kZeroPoints;
   }
-  ONCHIP_TRY(check_weight_dims("concat", spec.n, spec.k));
+  ONCHIP_TRY(check_weight_dims(op, spec.n, spec.k));
   weight = grouped_weight(spec.n, grouping_of(parts[0]), spec.scale_dtype, spec.shift);
+  return Status::ok();
+}
+
+}  // namespace
+
+Status interleave_weights(const PlainWeight& gate, const PlainWeight& up, PlainWeight& weight) {
+  const int64_t n = gate.spec().n;
+  if (up.spec().n != n) {
+    return invalid_value("interleave: gate has N = ", n, " and up has N = ", up.spec().n,
+                         "; both need the same");
+  }
+  ONCHIP_TRY(make_joined("interleave", std::array{gate, up}, weight));
+  copy_rows(gate, weight, {.from = 0, .to = 0, .count = n, .step = 2});
+  copy_rows(up, weight, {.from = 0, .to = 1, .count = n, .step = 2});
+  return Status::ok();
+}
+
+Status concat_weights(std::span<const PlainWeight> parts, PlainWeight& weight) {
+  if (parts.empty()) return invalid_value("concat: there are no weights; pass at least one");
+  ONCHIP_TRY(make_joined("concat", parts, weight));
   int64_t row = 0;
   for (const PlainWeight& part : parts) {
     copy_rows(part, weight, {.from = 0, .to = row, .count = part.spec().n});

@@ -4,8 +4,9 @@
 
 #include "core/math.h"
 #include "ops/backends.h"
+#include "ops/fusion_checks.h"
 #include "ops/score_checks.h"
-#include "reference/scores.h"
+#include "reference/decoding.h"
 
 namespace onchip::ops {
 namespace {
@@ -31,9 +32,7 @@ std::vector<Argument> inputs_of(const AttendProblem& call) {
 }
 
 Status check_indices(const Argument& indices, Device device, int rank, const char* meaning) {
-  ONCHIP_TRY(check_operand(indices, kIndices, device));
-  if (indices.tensor.shape.rank == rank) return Status::ok();
-  return invalid_value(indices, " has shape ", indices.tensor.shape, "; pass ", meaning);
+  return check_array(indices, kIndices, device, rank, meaning);
 }
 
 Status check_offsets(const Argument& offsets, const Tensor& tokens) {
@@ -143,8 +142,9 @@ Status attention_scratch_bytes(const Tensor& q, const Tensor& v, int64_t& num_by
 }
 
 Status attention(AttendProblem call) {
-  const std::vector<Argument> inputs = inputs_of(call);
+  std::vector<Argument> inputs = inputs_of(call);
   ONCHIP_TRY(check_inputs(call, inputs));
+  if (call.fusions.any()) ONCHIP_TRY(check_fusions(call, inputs));
   const Shape& q = call.q.shape;
   std::optional<Tensor> mask;
   if (call.mask) ONCHIP_TRY(check_mask({call.op(), "mask", *call.mask}, call.q.device));
@@ -156,10 +156,12 @@ Status attention(AttendProblem call) {
 
   const Backend* backend = nullptr;
   ONCHIP_TRY(find_backend(call.q.device, backend));
+  if (call.fusions.any())
+    ONCHIP_TRY(check_feature(call.op(), Feature::kAttentionFusions, call.q.device));
   if (Shape{q[0], q[1], q[2]}.empty()) return Status::ok();
   ONCHIP_TRY(check_scratch_of(call, *backend, inputs));
   if (!selects_reference(call.out)) return backend->attention(call);
-  reference::attention(call);
+  reference::fused_attention(call);
   return Status::ok();
 }
 

@@ -36,6 +36,16 @@ Status find_backend(Device device, const Backend*& backend) {
 #endif
 }
 
+Status find_backend_with(const char* op, Feature feature, Device device, const Backend*& backend) {
+  ONCHIP_TRY(find_backend(device, backend));
+  if (backend->offers(feature)) return Status::ok();
+  constexpr std::array kNames = {"linear's norm, activation and residual",
+                                 "paged_attention's norms, RoPE and cache append",
+                                 "the dense output head and sampling"};
+  return unsupported(op, ": ", kNames[static_cast<int>(feature)], " do not run on ", device,
+                     "; use the CPU");
+}
+
 Status probe_device(Device device, std::string& name) {
   const Backend* backend = nullptr;
   ONCHIP_TRY(find_backend(device, backend));

@@ -3,8 +3,9 @@
 #include <utility>
 
 #include "ops/backends.h"
+#include "ops/fusion_checks.h"
 #include "ops/weight.h"
-#include "reference/reference.h"
+#include "reference/decoding.h"
 
 namespace onchip::ops {
 namespace {
@@ -16,7 +17,38 @@ struct Operands {
   const Tensor& x;
   const Tensor* bias;
   const Tensor& out;
+  const LinearFusions<Tensor>& fusions;
+
+  // With no residual, `out` stands in, as its strides forbid no more than they do already.
+  [[nodiscard]] const Tensor& residual() const {
+    return fusions.residual ? *fusions.residual : out;
+  }
 };
+
+Status check_activation(Activation activation, int64_t n) {
+  if (activation < Activation::kNone || activation > Activation::kGeGlu) {
+    return invalid_value(kOp, ": activation is ", static_cast<int>(activation),
+                         "; pass an onchip_activation");
+  }
+  if (activation == Activation::kNone || n % 2 == 0) return Status::ok();
+  return invalid_value(kOp, ": w has N = ", n,
+                       ", but an activation takes pairs of rows; interleave gate and up");
+}
+
+Status check_norm_and_residual(const Operands& tensors, int64_t k) {
+  const LinearFusions<Tensor>& fusions = tensors.fusions;
+  const Tensor& y = tensors.out;
+  const Argument out{kOp, "out", y};
+  ONCHIP_TRY(check_norm(kOp, "norm", fusions.norm, fusions.norm_eps, k, y.device));
+  if (fusions.norm) ONCHIP_TRY(check_apart(out, {kOp, "norm", *fusions.norm}));
+  if (!fusions.residual) return Status::ok();
+  const Tensor& r = *fusions.residual;
+  const Argument residual{kOp, "residual", r};
+  ONCHIP_TRY(check_operand(residual, kFloatDTypes, y.device));
+  ONCHIP_TRY(check_shape(residual, y.shape, "the result's"));
+  const bool in_place = r.data == y.data && r.dtype == y.dtype && r.strides == y.strides;
+  return in_place ? Status::ok() : check_apart(out, residual);
+}
 
 Status check_operands(const Operands& tensors, const WeightSpec& w, Device device,
                       std::initializer_list<DType> out_dtypes) {
@@ -28,11 +60,14 @@ Status check_operands(const Operands& tensors, const WeightSpec& w, Device devic
     return invalid_value(x, " has shape ", shape, " but w has K = ", w.k, "; pass x as [..., ", w.k,
                          "]");
   }
-  shape.sizes[shape.rank - 1] = w.n;
+  ONCHIP_TRY(check_activation(tensors.fusions.activation, w.n));
+  const bool gated = tensors.fusions.gated();
+  shape.sizes[shape.rank - 1] = gated ? w.n / 2 : w.n;
   ONCHIP_TRY(check_operand(out, out_dtypes, device));
-  ONCHIP_TRY(check_shape(out, shape, "[..., N]"));
+  ONCHIP_TRY(check_shape(out, shape, gated ? "[..., N / 2]" : "[..., N]"));
   ONCHIP_TRY(check_writable(out));
   ONCHIP_TRY(check_apart(out, x));
+  ONCHIP_TRY(check_norm_and_residual(tensors, w.k));
   if (tensors.bias == nullptr) return Status::ok();
   const Argument bias{kOp, "bias", *tensors.bias};
   ONCHIP_TRY(check_operand(bias, kFloatDTypes, device));
@@ -40,19 +75,8 @@ Status check_operands(const Operands& tensors, const WeightSpec& w, Device devic
   return check_apart(out, bias);
 }
 
-// The tensor's last dimension, as one row.
-Matrix row_of(const Tensor& tensor) {
-  const int last = tensor.shape.rank - 1;
-  return {.data = tensor.data,
-          .dtype = tensor.dtype,
-          .rows = 1,
-          .cols = tensor.shape[last],
-          .row_stride = 0,
-          .col_stride = tensor.strides[last]};
-}
-
-std::optional<Matrix> row_of(const Tensor* tensor) {
-  return tensor == nullptr ? std::nullopt : std::optional(row_of(*tensor));
+std::optional<Matrix> bias_row(const Tensor* bias) {
+  return bias == nullptr ? std::nullopt : std::optional(row_of(*bias));
 }
 
 Matrix advanced(Matrix matrix, int64_t num_elements) {
@@ -60,16 +84,30 @@ Matrix advanced(Matrix matrix, int64_t num_elements) {
   return matrix;
 }
 
-// Calls run(x, y) for each index of the dimensions below `num_dims`, except `folded`'s.
+// The same rows of the tensors that have x's leading dimensions.
+struct Rows {
+  Matrix x;
+  Matrix y;
+  Matrix residual;
+
+  [[nodiscard]] LinearFusions<Matrix> fusions(const LinearFusions<Tensor>& given) const {
+    return {row_of(given.norm), given.norm_eps, given.activation,
+            given.residual ? std::optional(residual) : std::nullopt};
+  }
+};
+
+// Calls run(rows) for each index of the dimensions below `num_dims`, except `folded`'s.
 template <class Run>
-Status for_each_index(const Operands& tensors, int num_dims, unsigned folded, const Matrix& x,
-                      const Matrix& y, const Run& run) {
-  if (num_dims == 0) return run(x, y);
+Status for_each_index(const Operands& tensors, int num_dims, unsigned folded, const Rows& rows,
+                      const Run& run) {
+  if (num_dims == 0) return run(rows);
   const int dim = num_dims - 1;
   const int64_t size = (folded >> dim & 1U) != 0 ? 1 : tensors.x.shape[dim];
   for (int64_t i = 0; i < size; ++i) {
-    ONCHIP_TRY(for_each_index(tensors, dim, folded, advanced(x, i * tensors.x.strides[dim]),
-                              advanced(y, i * tensors.out.strides[dim]), run));
+    const Rows next{advanced(rows.x, i * tensors.x.strides[dim]),
+                    advanced(rows.y, i * tensors.out.strides[dim]),
+                    advanced(rows.residual, i * tensors.residual().strides[dim])};
+    ONCHIP_TRY(for_each_index(tensors, dim, folded, next, run));
   }
   return Status::ok();
 }
@@ -80,25 +118,29 @@ Status for_each_matrix(const Operands& tensors, const Run& run) {
   if (tensors.out.shape.empty()) return Status::ok();
   Matrix x = row_of(tensors.x);
   Matrix y = row_of(tensors.out);
+  Matrix residual = row_of(tensors.residual());
   const int num_dims = tensors.x.shape.rank - 1;
   unsigned folded = 0;
   for (int dim = num_dims - 1; dim >= 0; --dim) {
     if (x.rows == 1) {
       x.row_stride = tensors.x.strides[dim];
       y.row_stride = tensors.out.strides[dim];
+      residual.row_stride = tensors.residual().strides[dim];
     } else if (tensors.x.strides[dim] != x.rows * x.row_stride ||
-               tensors.out.strides[dim] != y.rows * y.row_stride) {
+               tensors.out.strides[dim] != y.rows * y.row_stride ||
+               tensors.residual().strides[dim] != residual.rows * residual.row_stride) {
       continue;
     }
     folded |= 1U << dim;
-    y.rows = x.rows *= tensors.x.shape[dim];
+    residual.rows = y.rows = x.rows *= tensors.x.shape[dim];
   }
-  return for_each_index(tensors, num_dims, folded, x, y, run);
+  return for_each_index(tensors, num_dims, folded, {x, y, residual}, run);
 }
 
 Status check_call(const Operands& tensors, const PackedWeight& w, const LinearOptions& options) {
   const DType dtype = tensors.x.dtype;
   ONCHIP_TRY(check_weight(kOp, "w", w));
+  if (tensors.fusions.any()) ONCHIP_TRY(check_feature(kOp, Feature::kLinearFusions, w.device));
   ONCHIP_TRY(dtype == DType::kFloat32
                  ? check_operands(tensors, w.spec, w.device, {dtype})
                  : check_operands(tensors, w.spec, w.device, {dtype, DType::kFloat32}));
@@ -109,46 +151,52 @@ Status check_call(const Operands& tensors, const PackedWeight& w, const LinearOp
 }  // namespace
 
 Status linear(const Tensor& x, const PackedWeight& w, const Tensor* bias, const Tensor& out,
-              const LinearOptions& options, Stream stream) {
+              const LinearOptions& options, Stream stream, const LinearFusions<Tensor>& fusions) {
   const Backend* backend = nullptr;
-  const Operands tensors{x, bias, out};
+  const Operands tensors{x, bias, out, fusions};
   ONCHIP_TRY(find_backend(w.device, backend));
   ONCHIP_TRY(check_call(tensors, w, options));
-  const std::array<Argument, 3> others{
-      {{kOp, "x", x}, {kOp, "out", out}, {kOp, "bias", bias == nullptr ? x : *bias}}};
+  const std::array<Argument, 5> others{{{kOp, "x", x},
+                                        {kOp, "out", out},
+                                        {kOp, "bias", bias == nullptr ? x : *bias},
+                                        {kOp, "norm", fusions.norm ? *fusions.norm : x},
+                                        {kOp, "residual", tensors.residual()}}};
   ONCHIP_TRY(check_scratch(options.scratch, options.scratch.num_bytes, others));
+  const auto problem_of = [&](const Rows& rows) {
+    return LinearProblem{rows.x, w, bias_row(bias), rows.y, options, stream, rows.fusions(fusions)};
+  };
   // A later matrix may be refused for its alignment, and nothing may have been written by then.
   bool is_first = true;
-  ONCHIP_TRY(for_each_matrix(tensors, [&](const Matrix& x_rows, const Matrix& y_rows) {
-    if (std::exchange(is_first, false)) return Status::ok();
-    return backend->check_linear({x_rows, w, {}, y_rows, options, stream});
+  ONCHIP_TRY(for_each_matrix(tensors, [&](const Rows& rows) {
+    return std::exchange(is_first, false) ? Status::ok() : backend->check_linear(problem_of(rows));
   }));
-  return for_each_matrix(tensors, [&](const Matrix& x_rows, const Matrix& y_rows) {
-    return backend->linear({x_rows, w, row_of(bias), y_rows, options, stream});
-  });
+  return for_each_matrix(tensors,
+                         [&](const Rows& rows) { return backend->linear(problem_of(rows)); });
 }
 
 Status linear_scratch_bytes(const Tensor& x, const PackedWeight& w, const Tensor& out,
-                            const LinearOptions& options, int64_t& num_bytes) {
+                            const LinearOptions& options, int64_t& num_bytes,
+                            const LinearFusions<Tensor>& fusions) {
   const Backend* backend = nullptr;
-  const Operands tensors{x, nullptr, out};
+  const Operands tensors{x, nullptr, out, fusions};
   ONCHIP_TRY(find_backend(w.device, backend));
   ONCHIP_TRY(check_call(tensors, w, options));
   num_bytes = 0;
-  return for_each_matrix(tensors, [&](const Matrix& x_rows, const Matrix& y_rows) {
+  return for_each_matrix(tensors, [&](const Rows& rows) {
     int64_t needed = 0;
-    ONCHIP_TRY(backend->linear_scratch_bytes({x_rows, w, {}, y_rows, options, nullptr}, needed));
+    ONCHIP_TRY(backend->linear_scratch_bytes(
+        {rows.x, w, {}, rows.y, options, nullptr, rows.fusions(fusions)}, needed));
     num_bytes = std::max(num_bytes, needed);
     return Status::ok();
   });
 }
 
 Status reference_linear(const Tensor& x, const PlainWeight& w, const Tensor* bias,
-                        const Tensor& out) {
-  const Operands tensors{x, bias, out};
+                        const Tensor& out, const LinearFusions<Tensor>& fusions) {
+  const Operands tensors{x, bias, out, fusions};
   ONCHIP_TRY(check_operands(tensors, w.spec(), Device{}, {DType::kFloat64}));
-  return for_each_matrix(tensors, [&](const Matrix& x_rows, const Matrix& y_rows) {
-    reference::linear(x_rows, w, row_of(bias), y_rows);
+  return for_each_matrix(tensors, [&](const Rows& rows) {
+    reference::fused_linear(rows.x, w, bias_row(bias), rows.fusions(fusions), rows.y);
     return Status::ok();
   });
 }

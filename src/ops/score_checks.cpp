@@ -60,10 +60,7 @@ Status broadcast_mask(const Tensor* given, const Argument& out, const Shape& sha
 }
 
 Status check_tokens(const Argument& tokens, std::initializer_list<DType> dtypes, Device device) {
-  ONCHIP_TRY(check_operand(tokens, dtypes, device));
-  if (tokens.tensor.shape.rank == 4) return Status::ok();
-  return invalid_value(tokens, " has shape ", tokens.tensor.shape,
-                       "; pass [batch, heads, tokens, dim]");
+  return check_array(tokens, dtypes, device, 4, "[batch, heads, tokens, dim]");
 }
 
 Status check_queries_and_keys(const Argument& q, const Argument& k, bool paged) {

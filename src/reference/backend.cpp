@@ -1,7 +1,7 @@
 #include "reference/backend.h"
 
 #include "core/host_backend.h"
-#include "reference/reference.h"
+#include "reference/decoding.h"
 #include "reference/scores.h"
 
 namespace onchip::reference {
@@ -16,8 +16,8 @@ class ReferenceBackend final : public PlainFormBackend {
   }
 
   Status linear(const LinearProblem& problem) const override {
-    reference::linear(problem.x, PlainWeight(problem.w.spec, problem.w.data), problem.bias,
-                      problem.y);
+    fused_linear(problem.x, PlainWeight(problem.w.spec, problem.w.data), problem.bias,
+                 problem.fusions, problem.y);
     return Status::ok();
   }
 
@@ -32,9 +32,21 @@ class ReferenceBackend final : public PlainFormBackend {
   }
 
   Status attention(const AttendProblem& problem) const override {
-    reference::attention(problem);
+    fused_attention(problem);
     return Status::ok();
   }
+
+  Status output_head(const HeadProblem& problem) const override {
+    reference::output_head(problem);
+    return Status::ok();
+  }
+
+  Status sample(const SampleProblem& problem) const override {
+    reference::sample(problem);
+    return Status::ok();
+  }
+
+  [[nodiscard]] bool offers(Feature /*feature*/) const override { return true; }
 };
 
 }  // namespace

@@ -40,9 +40,8 @@ void for_each_row(const PlainWeight& w, const Visit& visit) {
 }  // namespace
 
 void dequantize(const PlainWeight& w, const Matrix& dense) {
-  for_each_row(w, [&](int64_t row, const std::vector<double>& values) {
-    for (int64_t col = 0; col < dense.cols; ++col) dense.store(row, col, values[col]);
-  });
+  for_each_row(
+      w, [&](int64_t row, const std::vector<double>& values) { store_row(values, dense, row); });
 }
 
 void linear(const Matrix& x, const PlainWeight& w, const std::optional<Matrix>& bias,

@@ -2,11 +2,16 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "core/plain_weight.h"
 #include "core/tensor.h"
 
 namespace onchip::reference {
+
+inline void store_row(const std::vector<double>& values, const Matrix& matrix, int64_t row) {
+  for (int64_t col = 0; col < matrix.cols; ++col) matrix.store(row, col, values[col]);
+}
 
 // `dense` is [n, k], in any floating-point type.
 void dequantize(const PlainWeight& w, const Matrix& dense);

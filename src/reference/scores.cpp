@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "core/parallel.h"
+#include "reference/reference.h"
 
 namespace onchip::reference {
 namespace {
@@ -38,10 +39,6 @@ double dot(const Matrix& q, int64_t query, const Matrix& k, int64_t key) {
   double sum = 0;
   for (int64_t i = 0; i < q.cols; ++i) sum += q.load(query, i) * k.load(key, i);
   return sum;
-}
-
-void store_row(const std::vector<double>& values, const Matrix& matrix, int64_t row) {
-  for (int64_t col = 0; col < matrix.cols; ++col) matrix.store(row, col, values[col]);
 }
 
 void attend_one_head(const AttentionProblem& p, int64_t head) {

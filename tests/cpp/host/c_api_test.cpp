@@ -1,4 +1,5 @@
 #include <gmock/gmock.h>
+#include <onchip/decoder.h>
 #include <onchip/onchip.h>
 
 #include <array>
@@ -155,6 +156,29 @@ TEST_F(CApi, WritesCompressedTensorsOnlyInFull) {
   EXPECT_THAT(words, ElementsAre(0xf210, 0xa7f0));
   EXPECT_THAT(scales, Each(1));
   EXPECT_EQ(zeros, 0x70);
+}
+
+// The Tenstorrent back end refuses by the same default as a GPU's, and needs no device to do so.
+TEST_F(CApi, FusionsRunOnlyWhereTheBackEndOffersThem) {
+  const onchip_linear_fusions fusions{nullptr, 0, &y, ONCHIP_NO_ACTIVATION};
+  ASSERT_EQ(onchip_fused_linear(&x, &w, nullptr, &fusions, &y, nullptr, nullptr), ONCHIP_OK);
+  EXPECT_THAT(outputs, ElementsAre(67, 20));
+  x.device = y.device = w.device = {ONCHIP_TENSTORRENT, 0};
+  EXPECT_EQ(onchip_fused_linear(&x, &w, nullptr, &fusions, &y, nullptr, nullptr),
+            ONCHIP_UNSUPPORTED);
+  EXPECT_THAT(onchip_last_error(), HasSubstr("residual do not run on tenstorrent; use the CPU"));
+  EXPECT_EQ(onchip_decoder_check_device(w.device), ONCHIP_UNSUPPORTED);
+}
+
+TEST_F(CApi, ADecoderNamesWhatItsModelLacks) {
+  const onchip_layer layer{};
+  onchip_model model{};
+  model.embeddings = model.norm = model.inv_freq = &x;
+  model.layers = &layer;
+  model.num_layers = 1;
+  onchip_decoder* decoder = nullptr;
+  EXPECT_EQ(onchip_decoder_create(&model, &decoder), ONCHIP_INVALID_VALUE);
+  EXPECT_STREQ(onchip_last_error(), "decoder: layer 0: attention_norm is null");
 }
 
 TEST_F(CApi, KeepsEachThreadsLastError) {
