@@ -7,6 +7,7 @@ from onchip import _core, reference
 from onchip._attention import attention, paged_attention
 from onchip._checkpoint import load_checkpoint
 from onchip._checkpoint.entries import CheckpointError
+from onchip._decoder import Decoder
 from onchip._linear import linear
 from onchip._scores import attention_key_scores, attention_probs, softmax
 from onchip._tokens import output_head, sample
@@ -19,6 +20,7 @@ __version__ = _core.version
 
 __all__ = [
     "CheckpointError",
+    "Decoder",
     "Weight",
     "__version__",
     "attention",

@@ -96,6 +96,20 @@ def current_stream(device: int) -> int:
     return 0 if device < 0 else _stream_getter()(device)
 
 
+def place(array: Array, device: int) -> Array:
+    """A NumPy array's values on the device; on the CPU, the array itself."""
+    return array if device < 0 else as_tensor(array).to(name_of(device))
+
+
+def as_tensor(array: Array) -> Array:
+    torch = import_torch()
+    if not isinstance(array, np.ndarray):
+        return array
+    if array.dtype.name == "bfloat16":
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
 def allocate(device: int, num_bytes: int) -> tuple[Array, int]:
     """A buffer and its address."""
     if device < 0:

@@ -58,6 +58,15 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
+def real_model():
+    """From the hub, where the producers' tests, which use it too, are switched on."""
+    from produce import MODEL
+
+    _folder_from("ONCHIP_TEST_PRODUCED")
+    return MODEL
+
+
+@pytest.fixture(scope="session")
 def build_dir():
     return _folder_from("ONCHIP_BUILD_DIR")
 

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from onchip import _core, _devices
 from onchip._arrays import CPU, Array
 from onchip._checkpoint.entries import Checkpoint, Entry
 from onchip._checkpoint.locate import locate, weights_in
+from onchip._devices import as_tensor
 from onchip._weight import Weight
 
 if TYPE_CHECKING:
     from onchip._checkpoint.gguf_files import Reorder
 
 Source = str | os.PathLike[str]
+T = TypeVar("T")
 
 
 def load_checkpoint(
@@ -75,16 +75,7 @@ def pack(entry: Entry, plain: _core.Plain, device: int, use_torch: bool) -> Weig
     return Weight(plain, device, use_torch)
 
 
-def as_tensor(array: Array) -> Array:
-    torch = _devices.import_torch()
-    if not isinstance(array, np.ndarray):
-        return array
-    if array.dtype.name == "bfloat16":
-        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
-    return torch.from_numpy(array)
-
-
-def tracked(entries: Sequence[Entry], progress: bool) -> Iterable[Entry]:
+def tracked(entries: Sequence[T], progress: bool) -> Iterable[T]:
     """With a progress bar, on a terminal or in a notebook."""
     from rich.console import Console
     from rich.progress import track

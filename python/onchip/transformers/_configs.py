@@ -9,14 +9,14 @@ from typing import Any
 
 import transformers
 
+from onchip._checkpoint import gguf_model
 from onchip._checkpoint.entries import Checkpoint, CheckpointError, Entry, blaming, read_json
-from onchip.transformers import _gguf
 
 
 def describe(checkpoint: Checkpoint) -> tuple[Any, Any, dict[str, Entry]]:
     """The model's config, its generation config if it has one, and its tensors by name."""
     if checkpoint.metadata is not None:
-        content, entries = _gguf.translate(checkpoint, checkpoint.metadata)
+        content, entries = gguf_model.translate(checkpoint, checkpoint.metadata)
         return _model_config(content, checkpoint.path), None, entries
     file = checkpoint.path.with_name("config.json")
     if not file.exists():

@@ -12,13 +12,14 @@ from transformers.utils.logging import set_tqdm_hook
 
 from onchip import _devices
 from onchip._arrays import CPU, dtype_name
-from onchip._checkpoint import Source, as_tensor, open_checkpoint, pack, tracked
+from onchip._checkpoint import Source, gguf_model, open_checkpoint, pack, tracked
 from onchip._checkpoint.entries import CheckpointError, Entry
+from onchip._devices import as_tensor
 from onchip._formats import WIDER_GGUF_TYPES
 from onchip._weight import Weight
 from onchip.torch import quantize_
 from onchip.torch._saving import describe_for_saving
-from onchip.transformers import _configs, _gguf, _surgery
+from onchip.transformers import _configs, _surgery
 
 
 def from_pretrained(
@@ -37,7 +38,7 @@ def from_pretrained(
     `quantize`, dense linear layers are rounded to 4 bits as by `onchip.torch.quantize_`.
     """
     index = _devices.resolve_for_torch("from_pretrained", device)
-    checkpoint = open_checkpoint(path_or_hub_id, revision, True, _gguf.rotary_halves)
+    checkpoint = open_checkpoint(path_or_hub_id, revision, True, gguf_model.rotary_halves)
     checkpoint.check()
     config, generation, entries = _configs.describe(checkpoint)
     for name, entry in entries.items():
