@@ -12,7 +12,17 @@ from rich.console import Console
 
 import onchip
 from onchip import _core, _devices
-from onchip.bench import attention, linear, probs, shapes, softmax, splitk, sram, tenstorrent
+from onchip.bench import (
+    attention,
+    decode,
+    linear,
+    probs,
+    shapes,
+    softmax,
+    splitk,
+    sram,
+    tenstorrent,
+)
 
 _SUITES = {
     "linear": linear,
@@ -21,6 +31,7 @@ _SUITES = {
     "probs": probs,
     "sram": sram,
     "attention": attention,
+    "decode": decode,
 }
 
 
@@ -31,7 +42,8 @@ def add_suites(parser: argparse.ArgumentParser) -> None:
         add = command.add_argument
         devices = "cpu, cuda, cuda:N or tenstorrent" if suite is sram else "cpu, cuda or cuda:N"
         add("--device", help=f"{devices} (default: the GPU if it can run the suite)")
-        add("--shape", type=shapes.parse, nargs="+", action="extend", metavar="KxN")
+        if suite is not decode:
+            add("--shape", type=shapes.parse, nargs="+", action="extend", metavar="KxN")
         add("--dtype", choices=["float16", "bfloat16", "float32"])
         add("--json", type=Path, metavar="FILE", help="write the figures there too")
         add("--plot", type=Path, metavar="FILE", help="draw them there (needs matplotlib)")
@@ -49,7 +61,7 @@ def run(console: Console, args: argparse.Namespace) -> None:
     else:
         suite = _SUITES[args.suite]
         args.dtype = args.dtype or "float16"
-        needs_cpu = args.dtype == "float32" and suite is not softmax
+        needs_cpu = suite is decode or (args.dtype == "float32" and suite is not softmax)
         index = _devices.resolve(args.device or ("cpu" if needs_cpu else _devices.best()))
         device, hardware = _devices.name_of(index), _core.device_name(index)
     console.print(f"onchip {onchip.__version__} on {device} ({hardware}), {args.dtype}")
