@@ -17,6 +17,8 @@ demo:
 	  ".$$(nvidia-smi -L >/dev/null 2>&1 && echo '[torch]')"
 	$(DEMO)/bin/onchip check
 	$(DEMO)/bin/onchip bench linear
+	$(DEMO)/bin/onchip generate HuggingFaceTB/SmolLM2-135M-Instruct "What is a CPU cache?" \
+	  --max-new-tokens 64
 
 test: lint unit
 

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from rich.console import Console
 
 import onchip
-from onchip import _check, _inspect, bench
+from onchip import _check, _generate, _inspect, bench
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -21,8 +21,11 @@ def _parser() -> argparse.ArgumentParser:
         "--device", help="cpu, cuda, cuda:N or tenstorrent (default: all that can be used)"
     )
     inspect = commands.add_parser("inspect", help="list a checkpoint's layers and whether they run")
-    inspect.add_argument("model", help="a folder, a file, a hub name, or OWNER/NAME/FILE.gguf")
-    inspect.add_argument("--revision", help="a branch, tag or commit on the hub")
+    generate = commands.add_parser("generate", help="answer a prompt with a Llama-family model")
+    for command in inspect, generate:
+        command.add_argument("model", help="a folder, a file, a hub name, or OWNER/NAME/FILE.gguf")
+        command.add_argument("--revision", help="a branch, tag or commit on the hub")
+    _generate.add_arguments(generate)
     bench.add_suites(commands.add_parser("bench", help="time operations beside their peers"))
     return parser
 
@@ -36,7 +39,10 @@ def main(argv: Sequence[str] | None = None) -> int:
             return 0 if _check.run(console, args.device) else 1
         if args.command == "inspect":
             return 0 if _inspect.run(console, args.model, args.revision) else 1
-        bench.run(console, args)
+        if args.command == "generate":
+            _generate.run(args)
+        else:
+            bench.run(console, args)
     except (MemoryError, OSError, RuntimeError, TypeError, ValueError) as error:
         print(f"onchip: {error}", file=sys.stderr)
         return 1

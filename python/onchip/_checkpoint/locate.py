@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import glob
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 from onchip._checkpoint.entries import CheckpointError, read_json
@@ -18,6 +20,16 @@ _GGUF_PART = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})(?P<suffix>\.ggu
 
 def locate(source: str | os.PathLike[str], revision: str | None) -> Path:
     """A folder or a file, downloaded if `source` is no path."""
+    return _find(source, lambda repo, file: _download(repo, file, revision))
+
+
+def locate_files(source: str | os.PathLike[str], revision: str | None, names: list[str]) -> Path:
+    """The folder of `source`. From the hub, it holds those of `names` that exist."""
+    path = _find(source, lambda repo, _: _fetch(repo, revision, names))
+    return path if path.is_dir() else path.parent
+
+
+def _find(source: str | os.PathLike[str], download: Callable[[str, str | None], Path]) -> Path:
     path = Path(source).expanduser()
     if path.exists():
         return path
@@ -25,23 +37,27 @@ def locate(source: str | os.PathLike[str], revision: str | None) -> Path:
     if name is None or name["repo"].lower().endswith((".gguf", ".safetensors")):
         raise FileNotFoundError(f"{source}: there is no such file or folder")
     try:
-        return _download(name["repo"], name["file"], revision)
+        return download(name["repo"], name["file"])
     except OSError as error:
         raise OSError(
             f"{source} is no file or folder, and the hub did not give it: {error}"
         ) from error
 
 
-def _download(repo: str, gguf_file: str | None, revision: str | None) -> Path:
+def _fetch(
+    repo: str, revision: str | None, patterns: list[str], ignored: str | None = None
+) -> Path:
     import huggingface_hub
 
-    def fetch(patterns: list[str], ignored: str | None = None) -> Path:
-        return Path(
-            huggingface_hub.snapshot_download(
-                repo, revision=revision, allow_patterns=patterns, ignore_patterns=ignored
-            )
+    return Path(
+        huggingface_hub.snapshot_download(
+            repo, revision=revision, allow_patterns=patterns, ignore_patterns=ignored
         )
+    )
 
+
+def _download(repo: str, gguf_file: str | None, revision: str | None) -> Path:
+    fetch = functools.partial(_fetch, repo, revision)
     if gguf_file is not None:
         return fetch([glob.escape(str(part)) for part in gguf_parts(Path(gguf_file))]) / gguf_file
     # Repositories often hold the same weights again under other names, and in subfolders.

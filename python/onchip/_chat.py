@@ -1,0 +1,99 @@
+"""A model's tokenizer and chat template. The template is data, and runs in Jinja's sandbox."""
+
+from __future__ import annotations
+
+import datetime
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NoReturn
+
+import jinja2.sandbox
+import tokenizers.decoders
+
+from onchip._checkpoint.entries import CheckpointError, read_json
+from onchip._checkpoint.locate import locate_files
+
+_TOKENIZER, _CONFIG, _TEMPLATE = "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"
+
+
+class Chat:
+    def __init__(self, source: str, revision: str | None) -> None:
+        self._folder = locate_files(source, revision, [_TOKENIZER, _CONFIG, _TEMPLATE])
+        file = self._folder / _TOKENIZER
+        if not file.exists():
+            raise CheckpointError(
+                f"{source} has no {_TOKENIZER}; name a folder or a hub model that has, with "
+                "--tokenizer"
+            )
+        try:
+            self._tokenizer = tokenizers.Tokenizer.from_file(str(file))
+        except Exception as error:  # the library raises no narrower kind
+            raise CheckpointError(f"{file}: {error}") from error
+        # A prompt that is too long must be refused, not cut.
+        self._tokenizer.no_truncation()
+        self._tokenizer.no_padding()
+        file = self._folder / _CONFIG
+        self._config = read_json(file) if file.exists() else {}
+        self.template = _template(self._folder / _TEMPLATE, self._config)
+
+    def encode(self, text: str) -> list[int]:
+        return list(self._tokenizer.encode(text).ids)
+
+    def encode_turn(self, prompt: str, system: str | None) -> list[int]:
+        """A user's message, up to the start of the reply. The template adds the special tokens."""
+        messages = [{"role": "system", "content": system}] if system is not None else []
+        messages.append({"role": "user", "content": prompt})
+        special = {
+            name: token.get("content") if isinstance(token, dict) else token
+            for name, token in self._config.items()
+            if name.endswith("_token") and isinstance(token, str | dict)
+        }
+        try:
+            text = (
+                _environment()
+                .from_string(self.template or "")
+                .render(
+                    special,
+                    messages=messages,
+                    tools=None,
+                    documents=None,
+                    add_generation_prompt=True,
+                )
+            )
+        except Exception as error:  # a template can raise anything
+            raise CheckpointError(
+                f"{self._folder}: its chat template failed: {error}; --raw leaves it out"
+            ) from error
+        return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+
+    def pieces(self, ids: Iterable[int]) -> Iterator[str]:
+        """Text as soon as its characters are whole."""
+        stream = tokenizers.decoders.DecodeStream(skip_special_tokens=True)
+        return (stream.step(self._tokenizer, token) or "" for token in ids)
+
+
+def _template(file: Path, config: dict[str, Any]) -> str | None:
+    template = file.read_text("utf-8") if file.exists() else config.get("chat_template")
+    if isinstance(template, list):
+        named = (each for each in template if isinstance(each, dict))
+        template = {each.get("name"): each.get("template") for each in named}.get("default")
+    return template if isinstance(template, str) else None
+
+
+def _environment() -> jinja2.Environment:
+    """With the settings and helpers that templates written for transformers expect."""
+
+    def refuse(message: str) -> NoReturn:
+        raise jinja2.TemplateError(message)
+
+    environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
+        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+    )
+    environment.filters["tojson"] = lambda value, **options: json.dumps(
+        value, **{"ensure_ascii": False, **options}
+    )
+    environment.globals.update(
+        raise_exception=refuse, strftime_now=lambda form: datetime.datetime.now().strftime(form)
+    )
+    return environment

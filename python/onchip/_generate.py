@@ -1,0 +1,64 @@
+"""`onchip generate`: the text goes to standard output, and all else to standard error."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import time
+
+from onchip._decoder import Decoder
+from onchip._weight import GROUP_SIZE
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("prompt")
+    add("--system", help="a system message")
+    add("--raw", action="store_true", help="continue the prompt, with no chat template")
+    add("--tokenizer", help="a folder or hub name with a tokenizer.json (default: the model's)")
+    add("--max-new-tokens", type=int, default=256, metavar="N", help="default: 256")
+    add("--temperature", type=float, default=0.0, help="default: 0, the likeliest token")
+    add("--top-k", type=int, metavar="K")
+    add("--top-p", type=float, metavar="P")
+    add("--seed", type=int, help="default: a new one")
+    add("--device", default="cpu", help="default: cpu")
+    add("--dtype", choices=["float16", "bfloat16", "float32"], help="of activations and the cache")
+
+
+def run(args: argparse.Namespace) -> None:
+    from onchip._chat import Chat
+
+    chat = Chat(args.tokenizer, None) if args.tokenizer else Chat(args.model, args.revision)
+    raw = args.raw or chat.template is None
+    if raw and args.system is not None:
+        raise ValueError("--system needs a chat template; put its text in the prompt")
+    if raw and not args.raw:
+        _note("The model has no chat template, so it continues the prompt.")
+    ids = chat.encode(args.prompt) if raw else chat.encode_turn(args.prompt, args.system)
+
+    decoder = Decoder(args.model, device=args.device, dtype=args.dtype, revision=args.revision)
+    if count := len(decoder.quantized_on_load):
+        _note(f"Quantized {count} dense layers to 4 bits, by rounding in groups of {GROUP_SIZE}.")
+    options = {"top_k": args.top_k, "top_p": args.top_p, "seed": args.seed}
+    times = [time.perf_counter()]
+    for piece in chat.pieces(
+        decoder.generate(ids, args.max_new_tokens, args.temperature, **options)
+    ):
+        times.append(time.perf_counter())
+        print(piece, end="", flush=True)
+    print(flush=True)
+    if times[1:]:
+        _note(f"{_speeds(len(ids), times)} on {decoder.device}, {decoder.dtype}")
+
+
+def _note(text: str) -> None:
+    print(text, file=sys.stderr)
+
+
+def _speeds(prompt_tokens: int, times: list[float]) -> str:
+    """The first new token comes with the prompt's time."""
+    start, first, *later = times
+    text = f"{prompt_tokens} prompt tokens at {prompt_tokens / (first - start):.1f} tokens/s"
+    if not later:
+        return f"{text}, 1 new token"
+    return f"{text}, {len(later) + 1} new tokens at {len(later) / (later[-1] - first):.1f} tokens/s"

@@ -1,0 +1,120 @@
+"""`onchip generate` and `onchip bench decode`."""
+
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+import tokenizers
+
+import onchip
+from checkpoints import Model
+from onchip._chat import Chat
+from onchip.bench import timing
+from onchip.cli import main
+
+TEMPLATE = """{{ bos_token }}
+{% for message in messages %}
+  {{ {"system": "w7", "user": "w8"}[message.role] }} {{ message.content }}
+{% endfor %}
+{% if add_generation_prompt %}w9{% endif %}"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Token i is the word wi. The tokenizer itself starts a text with w1."""
+    Model.random("dense").write(tmp_path)
+    tokenizer = tokenizers.Tokenizer(
+        tokenizers.models.WordLevel({f"w{i}": i for i in range(96)}, "w0")
+    )
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing("w1 $A", None, [("w1", 1)])
+    tokenizer.enable_truncation(4)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    config = {"bos_token": {"content": "w2"}, "chat_template": TEMPLATE}
+    (tmp_path / "tokenizer_config.json").write_text(json.dumps(config))
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("options", "ids"),
+    [
+        ([], [2, 8, 20, 21, 9]),
+        (["--system", "w30"], [2, 7, 30, 8, 20, 21, 9]),
+        (["--raw"], [1, 20, 21]),
+    ],
+)
+def test_generate_prints_the_decoders_tokens(folder, capsys, options, ids):
+    sampling = ["--max-new-tokens", "8", "--temperature", "3", "--top-k", "30", "--seed", "5"]
+    assert main(["generate", str(folder), "w20 w21", *sampling, *options]) == 0
+    text, notes = capsys.readouterr()
+    tokens = onchip.Decoder(folder).generate(ids, 8, 3.0, top_k=30, seed=5)
+    assert text == " ".join(f"w{token}" for token in tokens) + "\n"
+    assert "Quantized 14 dense layers to 4 bits" in notes
+    assert re.search(rf"{len(ids)} prompt tokens at .* 8 new tokens at [\d.]+ tokens/s", notes)
+
+
+def test_generate_needs_neither_pytorch_nor_transformers(folder, child_environment):
+    source = (
+        "import sys; sys.modules.update(torch=None, transformers=None);"
+        "from onchip.cli import main; sys.exit(main(sys.argv[1:]))"
+    )
+    command = [sys.executable, "-c", source, "generate", folder, "w3", "--dtype", "bfloat16"]
+    assert subprocess.check_output(command, env=child_environment, text=True).startswith("w")
+
+
+@pytest.mark.parametrize(
+    ("template", "message"),
+    [
+        ("{{ messages.__class__.__mro__ }}", "unsafe"),
+        ("{{ messages.append(1) }}", "unsafe"),
+        ("{{ raise_exception('no such role') }}", "no such role"),
+        ("{% if %}", "its chat template failed"),
+        ("w3 " * 129, "129 tokens; pass from 1 to 128"),
+    ],
+)
+def test_a_template_runs_in_a_sandbox_and_fails_clearly(folder, capsys, template, message):
+    (folder / "chat_template.jinja").write_text(template)
+    assert main(["generate", str(folder), "w3"]) == 1
+    text, notes = capsys.readouterr()
+    assert not text
+    assert message in notes
+
+
+def test_a_model_without_a_template_or_a_tokenizer(folder, capsys):
+    (folder / "tokenizer_config.json").unlink()
+    assert main(["generate", str(folder), "w3", "--max-new-tokens", "1"]) == 0
+    assert "no chat template" in capsys.readouterr().err
+    (folder / "other").mkdir()
+    (folder / "tokenizer.json").rename(folder / "other/tokenizer.json")
+    assert main(["generate", str(folder), "w3"]) == 1
+    assert "--tokenizer" in capsys.readouterr().err
+    assert main(["generate", str(folder), "w3", "--tokenizer", str(folder / "other")]) == 0
+
+
+def test_a_real_template_and_characters_that_span_tokens(real_model):
+    transformers = pytest.importorskip("transformers")
+    chat, text = Chat(real_model, None), "Grüße, 世界 🦀"
+    expected = transformers.AutoTokenizer.from_pretrained(real_model).apply_chat_template(
+        [{"role": "user", "content": text}], add_generation_prompt=True, return_dict=False
+    )
+    assert chat.encode_turn(text, None) == expected
+    assert "".join(chat.pieces(chat.encode(text))) == text
+
+
+def test_bench_decode_checks_and_then_times(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(timing, "read_bytes_per_us", lambda device: 1e4)
+    command = ["bench", "decode", "--model", "SmolLM2-135M", "--layers", "2", "--context", "70"]
+    files = ["--json", str(tmp_path / "rows.json"), "--plot", str(tmp_path / "plot.svg")]
+    assert main([*command, "--batch", "3", *files]) == 0
+    (row,) = json.loads((tmp_path / "rows.json").read_text())["rows"]
+    assert (row["batch"], row["layers"]) == (3, 2)
+    assert row["us"] > 0
+    assert row["tokens_per_s"] == pytest.approx(3e6 / row["step_us"])
+    assert "SmolLM2-135M" in (tmp_path / "plot.svg").read_text()
+
+    right = onchip.reference.output_head
+    monkeypatch.setattr(onchip.reference, "output_head", lambda *a, **k: right(*a, **k) * 1.01)
+    assert main(command) == 1
+    assert "onchip is wrong" in capsys.readouterr().err
