@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import chain
+from typing import Any
 
 import numpy as np
 from rich.console import Console
@@ -68,7 +69,8 @@ def _results(device: str, dtype: str) -> Results:
         scores = _scores("cpu", dtype, ("softmax", "attention_probs"), device=device)
         return chain(_linear(device, dtype, "cpu"), scores)
     ops = "softmax", "attention_probs", "attention_key_scores", "attention"
-    return chain(_linear(device, dtype, device), _scores(device, dtype, ops), _paged(device, dtype))
+    results = _linear(device, dtype, device), _scores(device, dtype, ops), _paged(device, dtype)
+    return chain(*results, _decoding(dtype) if device == "cpu" else ())
 
 
 def _linear(device: str, dtype: str, memory: str) -> Results:
@@ -97,3 +99,26 @@ def _paged(device: str, dtype: str) -> Results:
         each.paged_attention(q, k, v, table, lengths) for each in (onchip, onchip.reference)
     )
     yield "paged_attention", "1500 and 13 keys, pages of 16", y, exact
+
+
+def _decoding(dtype: str) -> Results:
+    def compare(
+        op: str, case: str, *arrays: Array, **options: Any
+    ) -> tuple[str, str, Array, Array]:
+        y, exact = (getattr(each, op)(*arrays, **options) for each in (onchip, onchip.reference))
+        return op, case, y, exact
+
+    x, dense = np.split(_samples.activations((303, 512), dtype, "cpu"), [3])
+    fusions = {"norm": dense[0], "activation": "swiglu", "residual": x}
+    yield compare(
+        "linear", "norm, SwiGLU, residual", x, Layer(LayerSpec(512, 1024)).weight, **fusions
+    )
+    yield compare("output_head", "M = 3, 512 x 300, norm", x, dense, norm=dense[0])
+    op, case, tokens, exact = compare("sample", "top-k and top-p", dense, top_k=40, top_p=0.9)
+    yield op, case, tokens.astype(dtype), exact
+
+    pages = _samples.activations((3, 1, 2, 16, 64), dtype, "cpu")
+    q, k, v = pages[0, :, :, :9].reshape(3, 1, 2, 3, 64)
+    fusions = {"k": k, "v": v, "q_norm": x[0, :64], "inv_freq": np.ones(32, np.float32)}
+    cache = pages[1], pages[2], np.array([[0]]), np.array([12])
+    yield compare("paged_attention", "norm, RoPE, append", q, *cache, **fusions)

@@ -238,6 +238,7 @@ def test_logits_that_are_not_finite_raise(tmp_path):
         ({"num_attention_heads": 0}, ["num_attention_heads is 0"]),
         ({"num_key_value_heads": 4}, ["layer 0: qkv has 512 outputs", "768"]),
         ({"num_hidden_layers": 3}, ["model.layers.2.", "it is missing"]),
+        ({"num_hidden_layers": 10**9}, ["num_hidden_layers is 1000000000"]),
         ({"num_hidden_layers": 1}, ["model.layers.1.", "no such tensor"]),
         ({"eos_token_id": "x"}, ["eos_token_id is 'x'"]),
     ],

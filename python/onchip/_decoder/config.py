@@ -27,6 +27,8 @@ _DEFAULTS: dict[str, Content] = {
 }
 # The values of onchip_rope_scaling. Dynamic scaling begins only past the context.
 _SCALINGS = {"default": 0, "dynamic": 0, "linear": 1, "llama3": 2, "yarn": 3}
+# Some sizes are allocated before any tensor can contradict them.
+_MOST_SIZE, _MOST_TOKENS = 2**16, 2**31 - 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,10 +90,10 @@ def _number(content: Content, key: str, default: float | None = None) -> float:
     return value
 
 
-def _count(content: Content, key: str, default: int | None = None) -> int:
+def _count(content: Content, key: str, default: int | None = None, most: int = _MOST_SIZE) -> int:
     value = _number(content, key, default)
-    if value != int(value):
-        raise ValueError(f"{key} is {value}, but must be a whole number")
+    if value != int(value) or value > most:
+        raise ValueError(f"{key} is {value}, but must be a whole number up to {most}")
     return int(value)
 
 
@@ -100,7 +102,7 @@ def _windows(content: Content) -> list[int]:
     slides = kind == "mistral" or (kind != "llama" and content.get("use_sliding_window"))
     if not slides or content["sliding_window"] is None:
         return [0] * len(layers)
-    window = _count(content, "sliding_window")
+    window = _count(content, "sliding_window", most=_MOST_TOKENS)
     if kind == "mistral":
         return [window] * len(layers)
     if (types := content.get("layer_types")) is None:
@@ -118,8 +120,8 @@ def _rope(content: Content, head_dim: int) -> tuple[Array, float, int]:
         raise refusal(f"its rotary scaling is {kind!r}")
     if (content | rope).get("partial_rotary_factor") not in (None, 1):
         raise refusal("it rotates only part of each head")
-    context = _count(content, "max_position_embeddings")
-    original = _count(rope, "original_max_position_embeddings", context)
+    context = _count(content, "max_position_embeddings", most=_MOST_TOKENS)
+    original = _count(rope, "original_max_position_embeddings", context, _MOST_TOKENS)
     factor = _number(rope, "factor", {"default": 1, "yarn": context / original}.get(kind))
     turns, attention_factor = (0.0, 0.0), 1.0
     if kind == "llama3":
