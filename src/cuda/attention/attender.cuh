@@ -75,16 +75,18 @@ class Attender {
     Tile weights;
     float biases[kOwnRows] = {};
     uint32_t hidden = 0;
+    UnseenKeys unseen;
     multiply_keys(scores, keys);
     const bool is_plain = plain_keys_.holds({first_key, first_key + kWarpKeys});
     if (__builtin_expect(!is_plain, false)) {
       hidden = apply_rule(scores, biases, first_key);
-      if (__all_sync(~0U, hidden == (1U << 2 * kOwnRows) - 1)) return;
+      unseen = UnseenKeys(hidden);
+      if (unseen.are_all()) return;
     }
     if (__builtin_expect(must_reweigh_ || !try_to_weigh(weights, scores), false))
       reweigh(weights, scores, biases);
-    if (__builtin_expect(is_plain || are_finite(values), true)) {
-      multiply_values(weights, values);
+    if (__builtin_expect(is_plain || are_finite(values, unseen), true)) {
+      multiply_values(weights, values, unseen, is_long_ || !is_plain);
     } else {
       add_visible_values(weights, hidden, values);
     }
@@ -120,6 +122,30 @@ class Attender {
   // their sum and fp16 weights stay clear of the subnormals.
   static constexpr int kLog2Total = std::is_same_v<Element, __half> ? 18 : 0;
   static constexpr float kMostLaneTotal = (1 << kLog2Total) / 8.0F;
+
+  // The keys of a tile that no row sees, such as the slots past a length. Their values count as
+  // zeros, so what they hold changes no bit.
+  class UnseenKeys {
+   public:
+    UnseenKeys() = default;
+
+    __device__ explicit UnseenKeys(uint32_t hidden) {
+      constexpr uint32_t kFirstKeys = ((1U << 2 * kOwnRows) - 1) & 0x55555555;
+      for (int i = 0; i < 2; ++i) lanes_[i] = __ballot_sync(~0U, (~hidden >> i & kFirstKeys) == 0);
+    }
+
+    __device__ bool are_all() const { return (lanes_[0] & lanes_[1]) == ~0U; }
+    __device__ bool has(int eight, int key) const { return (~lanes_[eight] >> 4 * key & 0xf) == 0; }
+
+    // Clears them from this lane's pair of keys in an operand.
+    __device__ uint32_t pair_mask(int eight) const {
+      const int first = own_lane() % 4 * 2;
+      return (has(eight, first) ? 0 : 0xffff) | (has(eight, first + 1) ? 0 : 0xffff0000);
+    }
+
+   private:
+    uint32_t lanes_[2] = {};  // whose rows all miss their key, among each eight keys
+  };
 
   __device__ static int quad() { return own_lane() / 4; }
   __device__ static RowLanes lanes() { return {8, 4, own_lane()}; }
@@ -234,7 +260,7 @@ class Attender {
   }
 
   // Adding 1 to an exponent of all ones carries into the sign.
-  __device__ bool are_finite(uint32_t values) const {
+  __device__ bool are_finite(uint32_t values, const UnseenKeys& unseen) const {
     constexpr uint32_t kExponents = std::is_same_v<Element, __half> ? 0x7c007c00 : 0x7f807f80;
     constexpr uint32_t kOnes = kExponents & ~(kExponents << 1);
     constexpr int kPieces = tile_bytes(kChunkInputs) / (kWarpSize * kVectorBytes);
@@ -243,6 +269,7 @@ class Attender {
     for (int input = 0; input < kDim; input += kChunkInputs) {
 #pragma unroll
       for (int i = 0; i < kPieces; ++i, values += kWarpSize * kVectorBytes) {
+        if (unseen.has(i / 2, i % 2 * 4 + own_lane() / 8)) continue;
         const uint4 words = ptx::load_shared(values + own_lane() * kVectorBytes);
         for (const uint32_t word : {words.x, words.y, words.z, words.w})
           carries |= (word & kExponents) + kOnes;
@@ -252,7 +279,9 @@ class Attender {
   }
 
   // A weight is the sum of two 16-bit numbers: one would miss the bound where values cancel.
-  __device__ void multiply_values(const Tile& weights, uint32_t values) {
+  // `with_care` clears the unseen values, and adds the tile's products apart.
+  __device__ void multiply_values(const Tile& weights, uint32_t values, const UnseenKeys& unseen,
+                                  bool with_care) {
     uint32_t heads[kGroups][2];
     uint32_t tails[kGroups][2];
 #pragma unroll
@@ -270,7 +299,12 @@ class Attender {
     const auto multiply = [&](bool apart) {
 #pragma unroll
       for (int step = 0; step < kSteps; ++step) {
-        const uint4 columns = ptx::load_matrices_transposed(at_step(first, step));
+        uint4 columns = ptx::load_matrices_transposed(at_step(first, step));
+        if (apart) {
+          const uint32_t low = unseen.pair_mask(0);
+          const uint32_t high = unseen.pair_mask(1);
+          columns = {columns.x & low, columns.y & low, columns.z & high, columns.w & high};
+        }
         for (int n = 0; n < kGroups; ++n) {
           float4& sum = sums_[n][step];
           float4 part = apart ? float4{} : sum;
@@ -281,7 +315,7 @@ class Attender {
         }
       }
     };
-    is_long_ ? multiply(true) : multiply(false);
+    with_care ? multiply(true) : multiply(false);
   }
 
   // Key by key, since a weight of 0 would not stop a hidden NaN.

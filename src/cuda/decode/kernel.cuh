@@ -113,7 +113,8 @@ __device__ bool run_segment(Block<kKernel.dim>& block, const Range& range, const
   if constexpr (Ring::kGuesses) {
     if (is_guess && ptx::uniform(__syncthreads_or(length_now.value() != length.value ||
                                                   page_now.value() != page.value))) {
-      ring.drain();
+      ring.close();
+      __syncthreads();  // or a mate could take a phase that is still open for the end of the next
       return false;
     }
   }

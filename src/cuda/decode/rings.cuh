@@ -107,15 +107,6 @@ class BoxRing {
     }
   }
 
-  // Waits for copies that nobody will read.
-  __device__ void drain() const {
-    Cursor cursor = block_.cursor;
-#pragma unroll 1
-    for (int stage = 0; stage < p_.plan.num_stages; ++stage, cursor.advance(p_.plan.num_stages))
-      block_.landed(block_.warp, cursor.stage).wait(cursor.parity ^ 1);
-    __syncthreads();  // or a mate could take this phase, still open, for the end of the next
-  }
-
   // What this lane has looked up.
   __device__ Assumption own_page() const {
     const int key = key_of(own_lane());
@@ -150,8 +141,14 @@ class BoxRing {
     block_.cursor.advance(p_.plan.num_stages);
   }
 
-  // Comes between the last use of the ring by loads and stores, and the next segment.
-  __device__ void close() const { isa::fence_proxy_async(isa::space_shared); }
+  // Waits for what nobody will read, and hands the ring back to the copy engine.
+  __device__ void close() const {
+    Cursor cursor = block_.cursor;
+#pragma unroll 1
+    for (int stage = 0; stage < p_.plan.num_stages; ++stage, cursor.advance(p_.plan.num_stages))
+      block_.landed(block_.warp, cursor.stage).wait(cursor.parity ^ 1);
+    isa::fence_proxy_async(isa::space_shared);
+  }
 
   __device__ bool met_bad_page() const { return met_bad_page_; }
 

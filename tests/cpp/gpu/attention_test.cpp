@@ -147,7 +147,8 @@ std::array<int, 6> kind_of(const cuda::AttentionPlan& plan) {
           decode.copies_boxes ? decode.num_stages : 0};
 }
 
-void expect_plans_match(Sequences sequences, const cuda::DeviceInfo& device, int num_trials) {
+void expect_plans_match(Sequences sequences, const cuda::DeviceInfo& device, int num_trials,
+                        int repeats) {
   Dice dice;
   std::map<std::pair<DType, std::array<int, 6>>, int> seen;
   for (int trial = 0; trial < num_trials && !::testing::Test::HasFailure(); ++trial) {
@@ -157,7 +158,7 @@ void expect_plans_match(Sequences sequences, const cuda::DeviceInfo& device, int
     dice.shuffle(plans);
     for (const cuda::AttentionPlan& plan : plans) {
       int& count = seen[{problem.q.dtype, kind_of(plan)}];
-      if (count > trial / 8) continue;
+      if (count > trial * repeats / num_trials) continue;
       ++count;
       SCOPED_TRACE(concat("trial ", trial, ", plan ", ::testing::PrintToString(kind_of(plan))));
       random.expect_match(plan);
@@ -167,15 +168,18 @@ void expect_plans_match(Sequences sequences, const cuda::DeviceInfo& device, int
 
 cuda::DeviceInfo few_sms() { return gpu_info().portable ? as_portable(small_gpu()) : small_gpu(); }
 
-TEST_F(Attention, DenseSequences) { expect_plans_match(Sequences::kDense, few_sms(), 120); }
+TEST_F(Attention, DenseSequences) { expect_plans_match(Sequences::kDense, few_sms(), 60, 2); }
 
-TEST_F(Attention, PagedSequences) { expect_plans_match(Sequences::kPaged, few_sms(), 60); }
+TEST_F(Attention, PagedSequences) { expect_plans_match(Sequences::kPaged, few_sms(), 30, 2); }
 
-TEST_F(Attention, PackedSequences) { expect_plans_match(Sequences::kPacked, few_sms(), 60); }
+TEST_F(Attention, PackedSequences) { expect_plans_match(Sequences::kPacked, few_sms(), 30, 2); }
 
-TEST_F(Attention, OnTheWholeDevice) {
-  for (const Sequences sequences : {Sequences::kDense, Sequences::kPaged})
-    expect_plans_match(sequences, gpu_info(), 60);
+// This many trials are too slow for racecheck.
+TEST_F(Attention, AtLengthAndOnTheWholeDevice) {
+  for (const Sequences sequences : {Sequences::kDense, Sequences::kPaged, Sequences::kPacked}) {
+    expect_plans_match(sequences, few_sms(), 120, 15);
+    expect_plans_match(sequences, gpu_info(), 60, 8);
+  }
 }
 
 }  // namespace
