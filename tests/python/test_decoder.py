@@ -86,6 +86,21 @@ def test_a_config_in_the_older_style(tmp_path):
     assert_matches(decoder, model, prompt_of(70))
 
 
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("mistral, window", {"layer_types": ["full_attention", "sliding_attention"]}),
+        ("llama3", {"original_max_position_embeddings": 128}),
+        ("yarn", {"original_max_position_embeddings": 16}),
+    ],
+)
+def test_keys_that_transformers_heeds_when_it_reads_a_file(tmp_path, name, changes):
+    write_model(tmp_path, MODELS[name][0], **MODELS[name][1])
+    edit_config(tmp_path, **changes)
+    model = transformers.AutoModelForCausalLM.from_pretrained(tmp_path)
+    assert_matches(load(tmp_path), rounded(model), prompt_of(58))
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_16_bits_cost_no_more_than_twice_what_they_cost_transformers(tmp_path, dtype):
     model, prompt = write_model(tmp_path, "qwen3", head_dim=16), prompt_of(20)
@@ -233,6 +248,10 @@ def test_logits_that_are_not_finite_raise(tmp_path):
         ({"architectures": ["LlamaModel"]}, ["LlamaModel", "from_pretrained"]),
         ({"hidden_act": "gelu"}, ["'gelu'", "from_pretrained"]),
         (rope("longrope"), ["'longrope'", "from_pretrained"]),
+        ({"is_causal": False}, ["not causal", "from_pretrained"]),
+        ({"per_layer_config": {"1": {"rms_norm_eps": 0.5}}}, ["per_layer_config"]),
+        ({"rope_parameters": {"full_attention": {"rope_theta": 9}}}, ["depend on the layer"]),
+        ({"model_type": "mistral", "layer_types": ["chunked_attention"] * 2}, ["'chunked_att"]),
         (rope("linear"), ["factor is missing"]),
         ({"rope_theta": 1}, ["theta is 1"]),
         ({"num_attention_heads": 0}, ["num_attention_heads is 0"]),

@@ -65,6 +65,10 @@ def parse(content: Content) -> Config:
         raise refusal(f"it is a {content['architectures'][0]}")
     if (activation := content.get("hidden_act", "silu")) not in ("silu", "swish"):
         raise refusal(f"its activation is {activation!r}")
+    if content.get("is_causal") is False:
+        raise refusal("its attention is not causal")
+    if content.get("per_layer_config"):
+        raise refusal("it has a per_layer_config")
     q_heads = _count(content, "num_attention_heads")
     head_dim = _count(content, "head_dim", _count(content, "hidden_size") // q_heads)
     inv_freq, rope_factor, context = _rope(content, head_dim)
@@ -103,10 +107,11 @@ def _windows(content: Content) -> list[int]:
     if not slides or content["sliding_window"] is None:
         return [0] * len(layers)
     window = _count(content, "sliding_window", most=_MOST_TOKENS)
-    if kind == "mistral":
-        return [window] * len(layers)
     if (types := content.get("layer_types")) is None:
-        return [window * (i >= content.get("max_window_layers", 28)) for i in layers]
+        first = 0 if kind == "mistral" else content.get("max_window_layers", 28)
+        return [window * (i >= first) for i in layers]
+    if others := set(types) - {"full_attention", "sliding_attention"}:
+        raise refusal(f"it has layers of type {others.pop()!r}")
     if len(types) != len(layers):
         raise ValueError(f"layer_types has {len(types)} entries for {len(layers)} layers")
     return [window * (each == "sliding_attention") for each in types]
@@ -116,12 +121,16 @@ def _rope(content: Content, head_dim: int) -> tuple[Array, float, int]:
     """The inverse frequencies, the attention factor and the context."""
     rope = dict(content.get("rope_scaling") or content.get("rope_parameters") or {})
     kind = rope.get("rope_type", rope.get("type", "default"))
+    if any(isinstance(each, dict) for each in rope.values()):
+        raise refusal("its rotary settings depend on the layer")
     if kind not in _SCALINGS:
         raise refusal(f"its rotary scaling is {kind!r}")
     if (content | rope).get("partial_rotary_factor") not in (None, 1):
         raise refusal("it rotates only part of each head")
     context = _count(content, "max_position_embeddings", most=_MOST_TOKENS)
-    original = _count(rope, "original_max_position_embeddings", context, _MOST_TOKENS)
+    # transformers prefers one that stands outside the rotary settings.
+    key = "original_max_position_embeddings"
+    original = _count(content if content.get(key) else rope, key, context, _MOST_TOKENS)
     factor = _number(rope, "factor", {"default": 1, "yarn": context / original}.get(kind))
     turns, attention_factor = (0.0, 0.0), 1.0
     if kind == "llama3":
