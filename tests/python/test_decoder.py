@@ -133,6 +133,16 @@ def test_a_gguf_file_with_a_tied_4_bit_head_and_wider_values(tmp_path):
     assert_matches(decoder, dense_model(LLAMA | {"tie_word_embeddings": True}, dense), prompt_of(9))
 
 
+def test_a_gguf_file_with_biases(tmp_path):
+    tensors, dense = gguf_model(["Q4_0"])
+    for part, size in ("q", 256), ("k", 128), ("v", 128):
+        for name in (f"model.layers.{i}.self_attn.{part}_proj.bias" for i in (0, 1)):
+            tensors[name] = dense[name] = np.linspace(0.5, 1, size, dtype=np.float32)
+    config = LLAMA | {"model_type": "qwen2"}
+    decoder = load(write_gguf(tmp_path / "model.gguf", tensors, config))
+    assert_matches(decoder, dense_model(config, dense), prompt_of(9))
+
+
 def test_a_batch_of_different_lengths(llama):
     decoder, model = llama
     prompts = [prompt_of(length) for length in (300, 1, 64, 17)]
@@ -256,6 +266,9 @@ def test_logits_that_are_not_finite_raise(tmp_path):
         ({"rope_theta": 1}, ["theta is 1"]),
         ({"num_attention_heads": 0}, ["num_attention_heads is 0"]),
         ({"num_key_value_heads": 4}, ["layer 0: qkv has 512 outputs", "768"]),
+        ({"model_type": "qwen2", "num_key_value_heads": 2}, ["q_proj.bias: it is missing"]),
+        ({"attention_bias": True}, ["q_proj.bias: it is missing"]),
+        ({"mlp_bias": True}, ["gate_proj.bias: it is missing"]),
         ({"num_hidden_layers": 3}, ["model.layers.2.", "it is missing"]),
         ({"num_hidden_layers": 10**9}, ["num_hidden_layers is 1000000000"]),
         ({"num_hidden_layers": 1}, ["model.layers.1.", "no such tensor"]),
@@ -266,6 +279,14 @@ def test_a_config_that_does_not_fit_is_refused(tmp_path, changes, fragments):
     edit_config(Model.random().write(tmp_path), **changes)
     with refusal(*fragments):
         load(tmp_path)
+
+
+def test_biases_must_fit_their_layers_and_not_only_their_sum(tmp_path):
+    model = Model.random("dense")
+    for name, size in ("k", 127), ("v", 129):
+        model.tensors[f"model.layers.0.self_attn.{name}_proj.bias"] = np.ones(size, np.float16)
+    with refusal("k_proj.bias", "[127]", "[128]"):
+        load(model.write(tmp_path))
 
 
 def test_gate_and_up_must_share_their_groups(tmp_path):

@@ -41,6 +41,7 @@ class Config:
     inv_freq: Array
     rope_factor: float
     windows: list[int]  # of each layer; 0 for none
+    biased: tuple[str, ...]  # the ends of the names of the linear layers that must have a bias
     norms_heads: bool
     tied: bool
 
@@ -81,6 +82,7 @@ def parse(content: Content) -> Config:
         inv_freq=inv_freq,
         rope_factor=rope_factor,
         windows=_windows(content),
+        biased=_biased(content),
         norms_heads=kind == "qwen3",
         tied=bool(content.get("tie_word_embeddings")),
     )
@@ -99,6 +101,16 @@ def _count(content: Content, key: str, default: int | None = None, most: int = _
     if value != int(value) or value > most:
         raise ValueError(f"{key} is {value}, but must be a whole number up to {most}")
     return int(value)
+
+
+def _biased(content: Content) -> tuple[str, ...]:
+    kind = content["model_type"]
+    names = ["q", "k", "v"] if kind == "qwen2" else []
+    if kind in ("llama", "qwen3") and content.get("attention_bias"):
+        names += ["q", "k", "v", "o"]
+    if kind == "llama" and content.get("mlp_bias"):
+        names += ["gate", "up", "down"]
+    return tuple(f".{name}_proj" for name in names)
 
 
 def _windows(content: Content) -> list[int]:

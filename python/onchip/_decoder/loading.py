@@ -96,13 +96,18 @@ class Loader:
         return Projection(weight, _devices.place(bias, self._device))
 
     def _read(self, module: str) -> tuple[_core.Plain, Array | None]:
-        entry, bias = self._take(f"{module}.weight"), self._entries.pop(f"{module}.bias", None)
+        entry = self._take(f"{module}.weight")
         plain = entry.load()
         if not entry.quantized:
             with blaming(entry.file, entry.name):
                 plain = quantize_plain(plain)
             self.quantized_on_load.append(entry.name)
-        return plain, bias and bias.load()
+        if f"{module}.bias" not in self._entries and not module.endswith(self._config.biased):
+            return plain, None
+        bias, n = self._take(f"{module}.bias"), plain.form().n
+        if bias.shape != (n,):
+            raise bias.error(f"it has shape {list(bias.shape)}, but its layer needs [{n}]")
+        return plain, bias.load()
 
     def _table(self, name: str) -> Weight | Array:
         entry = self._take(name)
