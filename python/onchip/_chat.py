@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import datetime
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
 import jinja2.sandbox
-import tokenizers.decoders
+import tokenizers
 
 from onchip._checkpoint.entries import CheckpointError, read_json
 from onchip._checkpoint.locate import locate_files
@@ -67,10 +67,22 @@ class Chat:
             ) from error
         return list(self._tokenizer.encode(text, add_special_tokens=False).ids)
 
-    def pieces(self, ids: Iterable[int]) -> Iterator[str]:
-        """Text as soon as its characters are whole."""
-        stream = tokenizers.decoders.DecodeStream(skip_special_tokens=True)
-        return (stream.step(self._tokenizer, token) or "" for token in ids)
+    def pieces(self, ids: Iterable[int], before: Sequence[int] = ()) -> Iterator[str]:
+        """The text that `ids` add to `before`, as soon as its characters are whole."""
+        # The library's DecodeStream raises on bytes that are no UTF-8, and drops them at the end.
+        held: list[int] = []
+        for token in ids:
+            held.append(token)
+            text = self._added(before, held)
+            if text and not text.endswith("\N{REPLACEMENT CHARACTER}"):
+                yield text
+                before, held = held, []
+        yield self._added(before, held)
+
+    def _added(self, before: Sequence[int], ids: list[int]) -> str:
+        """Some tokenizers drop the space that starts a text, so `ids` are not decoded alone."""
+        old, new, alone = map(self._tokenizer.decode, (before, [*before, *ids], ids))
+        return str(new[len(old) :] if new.startswith(old) else alone)
 
 
 def _template(file: Path, config: dict[str, Any]) -> str | None:

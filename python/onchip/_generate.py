@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 import time
+from collections.abc import Iterator
 
 from onchip._decoder import Decoder
 from onchip._weight import GROUP_SIZE
@@ -41,14 +42,18 @@ def run(args: argparse.Namespace) -> None:
         _note(f"Quantized {count} dense layers to 4 bits, by rounding in groups of {GROUP_SIZE}.")
     options = {"top_k": args.top_k, "top_p": args.top_p, "seed": args.seed}
     times = [time.perf_counter()]
-    for piece in chat.pieces(
-        decoder.generate(ids, args.max_new_tokens, args.temperature, **options)
-    ):
-        times.append(time.perf_counter())
+    tokens = decoder.generate(ids, args.max_new_tokens, args.temperature, **options)
+    for piece in chat.pieces(_timed(tokens, times), before=ids if raw else ()):
         print(piece, end="", flush=True)
     print(flush=True)
     if times[1:]:
         _note(f"{_speeds(len(ids), times)} on {decoder.device}, {decoder.dtype}")
+
+
+def _timed(tokens: Iterator[int], times: list[float]) -> Iterator[int]:
+    for token in tokens:
+        times.append(time.perf_counter())
+        yield token
 
 
 def _note(text: str) -> None:

@@ -50,7 +50,7 @@ def test_generate_prints_the_decoders_tokens(folder, capsys, options, ids):
     assert main(["generate", str(folder), "w20 w21", *sampling, *options]) == 0
     text, notes = capsys.readouterr()
     tokens = onchip.Decoder(folder).generate(ids, 8, 3.0, top_k=30, seed=5)
-    assert text == " ".join(f"w{token}" for token in tokens) + "\n"
+    assert text == " " * ("--raw" in options) + " ".join(f"w{token}" for token in tokens) + "\n"
     assert "Quantized 14 dense layers to 4 bits" in notes
     assert re.search(rf"{len(ids)} prompt tokens at .* 8 new tokens at [\d.]+ tokens/s", notes)
 
@@ -91,6 +91,27 @@ def test_a_model_without_a_template_or_a_tokenizer(folder, capsys):
     assert main(["generate", str(folder), "w3"]) == 1
     assert "--tokenizer" in capsys.readouterr().err
     assert main(["generate", str(folder), "w3", "--tokenizer", str(folder / "other")]) == 0
+
+
+@pytest.mark.parametrize(
+    ("before", "ids", "pieces"),
+    [
+        ([], [256, 0xE4, 0xB8, 0x96, 256], ["a", "世", " a"]),
+        ([256], [256], [" a"]),
+        ([], [10, 0xF0, 256], ["\n", "\ufffd a"]),
+        ([], [256, 0xEF, 0xBF, 0xBD], ["a", "\ufffd"]),
+        ([], [10, 0xE4], ["\n", "\ufffd"]),
+    ],
+)
+def test_text_streams_from_a_tokenizer_like_mistrals(tmp_path, before, ids, pieces):
+    vocabulary = {f"<0x{i:02X}>": i for i in range(256)} | {"▁a": 256}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], byte_fallback=True))
+    steps = tokenizers.decoders
+    tokenizer.decoder = steps.Sequence(
+        [steps.Replace("▁", " "), steps.ByteFallback(), steps.Fuse(), steps.Strip(" ", 1, 0)]
+    )
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    assert list(filter(None, Chat(str(tmp_path), None).pieces(ids, before))) == pieces
 
 
 def test_a_real_template_and_characters_that_span_tokens(real_model):
