@@ -8,6 +8,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+import jinja2.ext
+import jinja2.nodes
+import jinja2.parser
 import jinja2.sandbox
 import tokenizers
 
@@ -15,11 +18,12 @@ from onchip._checkpoint.entries import CheckpointError, read_json
 from onchip._checkpoint.locate import locate_files
 
 _TOKENIZER, _CONFIG, _TEMPLATE = "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"
+_SPECIAL = "special_tokens_map.json"
 
 
 class Chat:
     def __init__(self, source: str, revision: str | None) -> None:
-        self._folder = locate_files(source, revision, [_TOKENIZER, _CONFIG, _TEMPLATE])
+        self._folder = locate_files(source, revision, [_TOKENIZER, _CONFIG, _TEMPLATE, _SPECIAL])
         file = self._folder / _TOKENIZER
         if not file.exists():
             raise CheckpointError(
@@ -33,9 +37,16 @@ class Chat:
         # A prompt that is too long must be refused, not cut.
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
-        file = self._folder / _CONFIG
-        self._config = read_json(file) if file.exists() else {}
-        self.template = _template(self._folder / _TEMPLATE, self._config)
+        older, config = (
+            read_json(file) if file.exists() else {}
+            for file in (self._folder / _SPECIAL, self._folder / _CONFIG)
+        )
+        self.template = _template(self._folder / _TEMPLATE, config)
+        self._special = {
+            name: token.get("content") if isinstance(token, dict) else token
+            for name, token in (*older.items(), *config.items())
+            if name.endswith("_token") and isinstance(token, str | dict)
+        }
 
     def encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text).ids)
@@ -44,17 +55,12 @@ class Chat:
         """A user's message, up to the start of the reply. The template adds the special tokens."""
         messages = [{"role": "system", "content": system}] if system is not None else []
         messages.append({"role": "user", "content": prompt})
-        special = {
-            name: token.get("content") if isinstance(token, dict) else token
-            for name, token in self._config.items()
-            if name.endswith("_token") and isinstance(token, str | dict)
-        }
         try:
             text = (
                 _environment()
                 .from_string(self.template or "")
                 .render(
-                    special,
+                    self._special,
                     messages=messages,
                     tools=None,
                     documents=None,
@@ -93,6 +99,16 @@ def _template(file: Path, config: dict[str, Any]) -> str | None:
     return template if isinstance(template, str) else None
 
 
+class _Generation(jinja2.ext.Extension):
+    """{% generation %} marks the replies for training, and changes no text."""
+
+    tags = {"generation"}  # noqa: RUF012
+
+    def parse(self, parser: jinja2.parser.Parser) -> list[jinja2.nodes.Node]:
+        next(parser.stream)
+        return parser.parse_statements(("name:endgeneration",), drop_needle=True)
+
+
 def _environment() -> jinja2.Environment:
     """With the settings and helpers that templates written for transformers expect."""
 
@@ -100,7 +116,7 @@ def _environment() -> jinja2.Environment:
         raise jinja2.TemplateError(message)
 
     environment = jinja2.sandbox.ImmutableSandboxedEnvironment(
-        trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
+        trim_blocks=True, lstrip_blocks=True, extensions=[jinja2.ext.loopcontrols, _Generation]
     )
     environment.filters["tojson"] = lambda value, **options: json.dumps(
         value, **{"ensure_ascii": False, **options}

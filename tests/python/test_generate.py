@@ -82,6 +82,13 @@ def test_a_template_runs_in_a_sandbox_and_fails_clearly(folder, capsys, template
     assert message in notes
 
 
+def test_a_template_with_a_generation_block_and_tokens_from_the_older_file(folder):
+    template = "{{ bos_token }} {% generation %}w5{% endgeneration %} {{ eos_token }}"
+    (folder / "chat_template.jinja").write_text(template)
+    (folder / "special_tokens_map.json").write_text(json.dumps({"eos_token": {"content": "w6"}}))
+    assert Chat(str(folder), None).encode_turn("w3", None) == [2, 5, 6]
+
+
 def test_a_model_without_a_template_or_a_tokenizer(folder, capsys):
     (folder / "tokenizer_config.json").unlink()
     assert main(["generate", str(folder), "w3", "--max-new-tokens", "1"]) == 0
