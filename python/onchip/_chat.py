@@ -48,6 +48,10 @@ class Chat:
             if name.endswith("_token") and isinstance(token, str | dict)
         }
 
+    def stop_tokens(self) -> list[int]:
+        token = self._tokenizer.token_to_id(str(self._special.get("eos_token") or ""))
+        return [] if token is None else [token]
+
     def encode(self, text: str) -> list[int]:
         return list(self._tokenizer.encode(text).ids)
 

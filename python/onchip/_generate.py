@@ -41,6 +41,8 @@ def run(args: argparse.Namespace) -> None:
     if count := len(decoder.quantized_on_load):
         _note(f"Quantized {count} dense layers to 4 bits, by rounding in groups of {GROUP_SIZE}.")
     options = {"top_k": args.top_k, "top_p": args.top_p, "seed": args.seed}
+    # A tuned model's config often names only the end token of the model that it came from.
+    options["stop_tokens"] = [*decoder.stop_tokens, *chat.stop_tokens()]
     times = [time.perf_counter()]
     tokens = decoder.generate(ids, args.max_new_tokens, args.temperature, **options)
     for piece in chat.pieces(_timed(tokens, times), before=ids if raw else ()):

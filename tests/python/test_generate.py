@@ -55,6 +55,13 @@ def test_generate_prints_the_decoders_tokens(folder, capsys, options, ids):
     assert re.search(rf"{len(ids)} prompt tokens at .* 8 new tokens at [\d.]+ tokens/s", notes)
 
 
+def test_generate_stops_at_the_tokenizers_end_token_too(folder, capsys):
+    tokens = list(onchip.Decoder(folder).generate([1, 3], 8, 3.0, seed=5))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": f"w{tokens[1]}"}))
+    assert main(["generate", str(folder), "w3", "--temperature", "3", "--seed", "5"]) == 0
+    assert capsys.readouterr().out.split() == [f"w{token}" for token in tokens[:2]]
+
+
 def test_generate_needs_neither_pytorch_nor_transformers(folder, child_environment):
     source = (
         "import sys; sys.modules.update(torch=None, transformers=None);"
