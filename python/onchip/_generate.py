@@ -29,6 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from onchip._chat import Chat
 
+    for name, text in ("the prompt", args.prompt), ("--system", args.system or ""):
+        if any("\ud800" <= each <= "\udfff" for each in text):  # Python's form of such bytes
+            raise ValueError(f"{name} has bytes that are not UTF-8; convert it")
     chat = Chat(args.tokenizer, None) if args.tokenizer else Chat(args.model, args.revision)
     raw = args.raw or chat.template is None
     if raw and args.system is not None:

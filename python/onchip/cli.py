@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -43,6 +45,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             _generate.run(args)
         else:
             bench.run(console, args)
+    except KeyboardInterrupt:
+        print(file=sys.stderr)
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # The reader has had enough, as `head` does. Python would flush, and complain, at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     except (MemoryError, OSError, RuntimeError, TypeError, ValueError) as error:
         print(f"onchip: {error}", file=sys.stderr)
         return 1

@@ -1,6 +1,7 @@
 """`onchip generate` and `onchip bench decode`."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -69,6 +70,29 @@ def test_generate_needs_neither_pytorch_nor_transformers(folder, child_environme
     )
     command = [sys.executable, "-c", source, "generate", folder, "w3", "--dtype", "bfloat16"]
     assert subprocess.check_output(command, env=child_environment, text=True).startswith("w")
+
+
+def test_generate_ends_quietly_when_its_reader_has_gone(folder, child_environment):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "onchip", "generate", folder, "w3"]
+    with open(writer) as pipe:
+        result = subprocess.run(command, env=child_environment, stdout=pipe, stderr=subprocess.PIPE)
+    assert result.returncode == 141
+    assert b"pipe" not in result.stderr
+
+
+def test_generate_ends_quietly_at_ctrl_c(folder, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(onchip.Decoder, "generate", interrupt)
+    assert main(["generate", str(folder), "w3"]) == 130
+
+
+def test_a_prompt_must_be_utf_8(folder, capsys):
+    assert main(["generate", str(folder), os.fsdecode(b"caf\xe9")]) == 1
+    assert "the prompt has bytes that are not UTF-8" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
