@@ -3,13 +3,14 @@ PYTHON ?= python3
 VENV := .venv
 BUILD := build/develop
 DEMO := build/demo
+DEMO_MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
 NATIVE := $(shell find bench examples include src tests -regex '.*\.\(c\|cpp\|cu\|cuh\|h\)')
 
 .PHONY: demo test build unit sanitize lint format wheel clean
 
-# PyTorch is needed only to allocate on a GPU.
+# PyTorch is needed only to allocate on a GPU. The hub may be out of reach where PyPI is not.
 demo:
 	-tools/install-system-packages libhwy-dev
 	$(PYTHON) -m venv $(DEMO)
@@ -17,8 +18,9 @@ demo:
 	  ".$$(nvidia-smi -L >/dev/null 2>&1 && echo '[torch]')"
 	$(DEMO)/bin/onchip check
 	$(DEMO)/bin/onchip bench linear
-	$(DEMO)/bin/onchip generate HuggingFaceTB/SmolLM2-135M-Instruct "What is a CPU cache?" \
-	  --max-new-tokens 64
+	if $(DEMO)/bin/onchip inspect $(DEMO_MODEL) >/dev/null; \
+	then $(DEMO)/bin/onchip generate $(DEMO_MODEL) "What is a CPU cache?" --max-new-tokens 64; \
+	else echo "No text is generated without the model; DEMO_MODEL=FOLDER names a local one."; fi
 
 test: lint unit
 
