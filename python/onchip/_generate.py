@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 import time
+from collections.abc import Iterator
 
 from onchip._decoder import Decoder
 from onchip._weight import GROUP_SIZE
@@ -28,6 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from onchip._chat import Chat
 
+    for name, text in ("the prompt", args.prompt), ("--system", args.system or ""):
+        if any("\ud800" <= each <= "\udfff" for each in text):  # Python's form of such bytes
+            raise ValueError(f"{name} has bytes that are not UTF-8; convert it")
     chat = Chat(args.tokenizer, None) if args.tokenizer else Chat(args.model, args.revision)
     raw = args.raw or chat.template is None
     if raw and args.system is not None:
@@ -40,15 +44,21 @@ def run(args: argparse.Namespace) -> None:
     if count := len(decoder.quantized_on_load):
         _note(f"Quantized {count} dense layers to 4 bits, by rounding in groups of {GROUP_SIZE}.")
     options = {"top_k": args.top_k, "top_p": args.top_p, "seed": args.seed}
+    # A tuned model's config often names only the end token of the model that it came from.
+    options["stop_tokens"] = [*decoder.stop_tokens, *chat.stop_tokens()]
     times = [time.perf_counter()]
-    for piece in chat.pieces(
-        decoder.generate(ids, args.max_new_tokens, args.temperature, **options)
-    ):
-        times.append(time.perf_counter())
+    tokens = decoder.generate(ids, args.max_new_tokens, args.temperature, **options)
+    for piece in chat.pieces(_timed(tokens, times), before=ids if raw else ()):
         print(piece, end="", flush=True)
     print(flush=True)
     if times[1:]:
         _note(f"{_speeds(len(ids), times)} on {decoder.device}, {decoder.dtype}")
+
+
+def _timed(tokens: Iterator[int], times: list[float]) -> Iterator[int]:
+    for token in tokens:
+        times.append(time.perf_counter())
+        yield token
 
 
 def _note(text: str) -> None:

@@ -1,6 +1,7 @@
 """`onchip generate` and `onchip bench decode`."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -50,9 +51,16 @@ def test_generate_prints_the_decoders_tokens(folder, capsys, options, ids):
     assert main(["generate", str(folder), "w20 w21", *sampling, *options]) == 0
     text, notes = capsys.readouterr()
     tokens = onchip.Decoder(folder).generate(ids, 8, 3.0, top_k=30, seed=5)
-    assert text == " ".join(f"w{token}" for token in tokens) + "\n"
+    assert text == " " * ("--raw" in options) + " ".join(f"w{token}" for token in tokens) + "\n"
     assert "Quantized 14 dense layers to 4 bits" in notes
     assert re.search(rf"{len(ids)} prompt tokens at .* 8 new tokens at [\d.]+ tokens/s", notes)
+
+
+def test_generate_stops_at_the_tokenizers_end_token_too(folder, capsys):
+    tokens = list(onchip.Decoder(folder).generate([1, 3], 8, 3.0, seed=5))
+    (folder / "tokenizer_config.json").write_text(json.dumps({"eos_token": f"w{tokens[1]}"}))
+    assert main(["generate", str(folder), "w3", "--temperature", "3", "--seed", "5"]) == 0
+    assert capsys.readouterr().out.split() == [f"w{token}" for token in tokens[:2]]
 
 
 def test_generate_needs_neither_pytorch_nor_transformers(folder, child_environment):
@@ -62,6 +70,29 @@ def test_generate_needs_neither_pytorch_nor_transformers(folder, child_environme
     )
     command = [sys.executable, "-c", source, "generate", folder, "w3", "--dtype", "bfloat16"]
     assert subprocess.check_output(command, env=child_environment, text=True).startswith("w")
+
+
+def test_generate_ends_quietly_when_its_reader_has_gone(folder, child_environment):
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "onchip", "generate", folder, "w3"]
+    with open(writer) as pipe:
+        result = subprocess.run(command, env=child_environment, stdout=pipe, stderr=subprocess.PIPE)
+    assert result.returncode == 141
+    assert b"pipe" not in result.stderr
+
+
+def test_generate_ends_quietly_at_ctrl_c(folder, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(onchip.Decoder, "generate", interrupt)
+    assert main(["generate", str(folder), "w3"]) == 130
+
+
+def test_a_prompt_must_be_utf_8(folder, capsys):
+    assert main(["generate", str(folder), os.fsdecode(b"caf\xe9")]) == 1
+    assert "the prompt has bytes that are not UTF-8" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -82,6 +113,13 @@ def test_a_template_runs_in_a_sandbox_and_fails_clearly(folder, capsys, template
     assert message in notes
 
 
+def test_a_template_with_a_generation_block_and_tokens_from_the_older_file(folder):
+    template = "{{ bos_token }} {% generation %}w5{% endgeneration %} {{ eos_token }}"
+    (folder / "chat_template.jinja").write_text(template)
+    (folder / "special_tokens_map.json").write_text(json.dumps({"eos_token": {"content": "w6"}}))
+    assert Chat(str(folder), None).encode_turn("w3", None) == [2, 5, 6]
+
+
 def test_a_model_without_a_template_or_a_tokenizer(folder, capsys):
     (folder / "tokenizer_config.json").unlink()
     assert main(["generate", str(folder), "w3", "--max-new-tokens", "1"]) == 0
@@ -91,6 +129,27 @@ def test_a_model_without_a_template_or_a_tokenizer(folder, capsys):
     assert main(["generate", str(folder), "w3"]) == 1
     assert "--tokenizer" in capsys.readouterr().err
     assert main(["generate", str(folder), "w3", "--tokenizer", str(folder / "other")]) == 0
+
+
+@pytest.mark.parametrize(
+    ("before", "ids", "pieces"),
+    [
+        ([], [256, 0xE4, 0xB8, 0x96, 256], ["a", "世", " a"]),
+        ([256], [256], [" a"]),
+        ([], [10, 0xF0, 256], ["\n", "\ufffd a"]),
+        ([], [256, 0xEF, 0xBF, 0xBD], ["a", "\ufffd"]),
+        ([], [10, 0xE4], ["\n", "\ufffd"]),
+    ],
+)
+def test_text_streams_from_a_tokenizer_like_mistrals(tmp_path, before, ids, pieces):
+    vocabulary = {f"<0x{i:02X}>": i for i in range(256)} | {"▁a": 256}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE(vocabulary, [], byte_fallback=True))
+    steps = tokenizers.decoders
+    tokenizer.decoder = steps.Sequence(
+        [steps.Replace("▁", " "), steps.ByteFallback(), steps.Fuse(), steps.Strip(" ", 1, 0)]
+    )
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    assert list(filter(None, Chat(str(tmp_path), None).pieces(ids, before))) == pieces
 
 
 def test_a_real_template_and_characters_that_span_tokens(real_model):

@@ -41,6 +41,7 @@ class Config:
     inv_freq: Array
     rope_factor: float
     windows: list[int]  # of each layer; 0 for none
+    biased: tuple[str, ...]  # the ends of the names of the linear layers that must have a bias
     norms_heads: bool
     tied: bool
 
@@ -65,6 +66,10 @@ def parse(content: Content) -> Config:
         raise refusal(f"it is a {content['architectures'][0]}")
     if (activation := content.get("hidden_act", "silu")) not in ("silu", "swish"):
         raise refusal(f"its activation is {activation!r}")
+    if content.get("is_causal") is False:
+        raise refusal("its attention is not causal")
+    if content.get("per_layer_config"):
+        raise refusal("it has a per_layer_config")
     q_heads = _count(content, "num_attention_heads")
     head_dim = _count(content, "head_dim", _count(content, "hidden_size") // q_heads)
     inv_freq, rope_factor, context = _rope(content, head_dim)
@@ -77,6 +82,7 @@ def parse(content: Content) -> Config:
         inv_freq=inv_freq,
         rope_factor=rope_factor,
         windows=_windows(content),
+        biased=_biased(content),
         norms_heads=kind == "qwen3",
         tied=bool(content.get("tie_word_embeddings")),
     )
@@ -97,16 +103,27 @@ def _count(content: Content, key: str, default: int | None = None, most: int = _
     return int(value)
 
 
+def _biased(content: Content) -> tuple[str, ...]:
+    kind = content["model_type"]
+    names = ["q", "k", "v"] if kind == "qwen2" else []
+    if kind in ("llama", "qwen3") and content.get("attention_bias"):
+        names += ["q", "k", "v", "o"]
+    if kind == "llama" and content.get("mlp_bias"):
+        names += ["gate", "up", "down"]
+    return tuple(f".{name}_proj" for name in names)
+
+
 def _windows(content: Content) -> list[int]:
     kind, layers = content["model_type"], range(_count(content, "num_hidden_layers"))
     slides = kind == "mistral" or (kind != "llama" and content.get("use_sliding_window"))
     if not slides or content["sliding_window"] is None:
         return [0] * len(layers)
     window = _count(content, "sliding_window", most=_MOST_TOKENS)
-    if kind == "mistral":
-        return [window] * len(layers)
     if (types := content.get("layer_types")) is None:
-        return [window * (i >= content.get("max_window_layers", 28)) for i in layers]
+        first = 0 if kind == "mistral" else content.get("max_window_layers", 28)
+        return [window * (i >= first) for i in layers]
+    if others := set(types) - {"full_attention", "sliding_attention"}:
+        raise refusal(f"it has layers of type {others.pop()!r}")
     if len(types) != len(layers):
         raise ValueError(f"layer_types has {len(types)} entries for {len(layers)} layers")
     return [window * (each == "sliding_attention") for each in types]
@@ -116,12 +133,16 @@ def _rope(content: Content, head_dim: int) -> tuple[Array, float, int]:
     """The inverse frequencies, the attention factor and the context."""
     rope = dict(content.get("rope_scaling") or content.get("rope_parameters") or {})
     kind = rope.get("rope_type", rope.get("type", "default"))
+    if any(isinstance(each, dict) for each in rope.values()):
+        raise refusal("its rotary settings depend on the layer")
     if kind not in _SCALINGS:
         raise refusal(f"its rotary scaling is {kind!r}")
     if (content | rope).get("partial_rotary_factor") not in (None, 1):
         raise refusal("it rotates only part of each head")
     context = _count(content, "max_position_embeddings", most=_MOST_TOKENS)
-    original = _count(rope, "original_max_position_embeddings", context, _MOST_TOKENS)
+    # transformers prefers one that stands outside the rotary settings.
+    key = "original_max_position_embeddings"
+    original = _count(content if content.get(key) else rope, key, context, _MOST_TOKENS)
     factor = _number(rope, "factor", {"default": 1, "yarn": context / original}.get(kind))
     turns, attention_factor = (0.0, 0.0), 1.0
     if kind == "llama3":
