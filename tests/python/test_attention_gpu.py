@@ -130,6 +130,20 @@ def test_an_offset_out_of_range_makes_nan_of_its_sequences_alone(gpu, queries, b
     assert_equal(guarded[::2], 7)
 
 
+@pytest.mark.parametrize("heads", [2, 8])
+@pytest.mark.parametrize("queries", [1, 5])
+def test_a_static_cache_with_padding(gpu, heads, queries):
+    q, (k, v) = gpu.random(3, heads, queries, 64), gpu.random(2, 3, 2, 3000, 64, seed=2)
+    keys = np.arange(3000)
+    kept = (keys >= np.array([0, 777, 2999])[:, None, None, None]) & (keys < 2222)
+    for each in kept, kept & (keys % 1000 != 100 * np.arange(heads)[:, None, None]):
+        mask = gpu.array(each, "bool")
+        exact = exact_attention(q, k, v, mask=mask, causal=True)
+        hidden = gpu.array(~kept, "bool").mT
+        cache = (tokens.masked_fill(hidden, np.nan) for tokens in (k, v))
+        assert_attends(onchip.attention(q, *cache, mask=mask, causal=True, return_lse=True), exact)
+
+
 @pytest.mark.parametrize("tokens", [1024, 1001])
 @pytest.mark.parametrize("dim", [64, 128, 256])
 def test_masks_whose_tiles_keep_all_or_nothing(gpu, tokens, dim):

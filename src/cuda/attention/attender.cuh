@@ -33,8 +33,7 @@ class Attender {
       : task_(task), sequence_(sequence), row_at_(row_at), is_long_(is_long) {
     const int end = min(row_at(kRows - 1).query + 1, sequence.band.num_queries());
     plain_keys_ = sequence.band.common_keys_of({row_at(0).query, end});
-    plain_keys_ = {ptx::uniform(plain_keys_.begin),
-                   ptx::uniform(task.general ? 0 : plain_keys_.end)};
+    plain_keys_ = {ptx::uniform(plain_keys_.begin), ptx::uniform(plain_keys_.end)};
 #pragma unroll
     for (int n = 0; n < kGroups; ++n) {
       const Row row = row_at(kMmaRows * n + quad());
@@ -69,7 +68,10 @@ class Attender {
     }
   }
 
-  __device__ void add_tile(uint32_t keys, int first_key) {
+  // `kept` may say kSome of any tile. kAll promises that the rule does nothing here but apply the
+  // band.
+  __device__ void add_tile(uint32_t keys, int first_key, Kept kept) {
+    if (kept == Kept::kNone) return;
     const uint32_t values = keys + tile_bytes(kDim);
     Tile scores;
     Tile weights;
@@ -77,7 +79,8 @@ class Attender {
     uint32_t hidden = 0;
     UnseenKeys unseen;
     multiply_keys(scores, keys);
-    const bool is_plain = plain_keys_.holds({first_key, first_key + kWarpKeys});
+    const bool is_plain =
+        kept == Kept::kAll && plain_keys_.holds({first_key, first_key + kWarpKeys});
     if (__builtin_expect(!is_plain, false)) {
       hidden = apply_rule(scores, biases, first_key);
       unseen = UnseenKeys(hidden);
@@ -240,7 +243,7 @@ class Attender {
       tops[kOwnRows + r] = totals_[r];
     }
     lanes().reduce(tops, larger);
-    must_reweigh_ = task_.general;
+    must_reweigh_ = task_.general && !task_.only_hides;
 #pragma unroll
     for (int r = 0; r < kOwnRows; ++r) {
       const float fall = (peaks_[r] - tops[r]) * rate - shifts_[r];
@@ -343,7 +346,7 @@ class Attender {
   const DeviceSequence& sequence_;
   const RowAt row_at_;
   const bool is_long_;
-  Interval<int> plain_keys_;  // that every row sees, with nothing added
+  Interval<int> plain_keys_;  // that the band leaves to every row
   const uint16_t* query_rows_[kGroups];
   int query_dims_[kGroups];
   uint32_t queries_[kGroups][2 * kSteps];

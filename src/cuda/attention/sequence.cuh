@@ -128,6 +128,9 @@ __device__ inline Row unit_of(const AttendTask& task, int key_head, int unit) {
   return {step, (key_head - step) * task.group_heads + unit};
 }
 
+// What a mask keeps of a tile.
+enum class Kept { kAll, kNone, kSome };
+
 __device__ inline int64_t mask_row(const AttendTask& task, int batch, Row row) {
   return batch * task.mask_strides.batch + row.head * task.mask_strides.head +
          row.query * task.mask_strides.row;

@@ -6,6 +6,9 @@
 namespace onchip::cuda {
 namespace {
 
+// Below it, a row that has seen no key would not notice its first.
+constexpr double kLeastPlainScale = 1e-30;
+
 template <class T>
 HeadTensor<T> by_head(const Tensor& tensor) {
   return {static_cast<T*>(tensor.data), strides_of(tensor)};
@@ -61,6 +64,8 @@ AttendTask task_of(const AttendProblem& problem) {
       .rule = score_rule(problem.options, problem.mask, problem.q.shape[2], problem.most_keys(), 2),
       .sequences = sequences_of(problem),
       .general = is_general(problem.options, problem.mask),
+      .only_hides = problem.mask && problem.mask->dtype == DType::kBool &&
+                    problem.options.softcap == 0 && problem.options.scale > kLeastPlainScale,
       .q = by_head<const uint16_t>(problem.q),
       .k = by_head<const uint16_t>(problem.k),
       .v = by_head<const uint16_t>(problem.v),

@@ -35,6 +35,7 @@ struct AttendTask {
   ScoreRule rule;  // its band is for all of q's queries and a full row of the table
   Sequences sequences = Sequences::kDense;
   bool general = false;
+  bool only_hides = false;  // a boolean mask is all that makes it general
 
   HeadTensor<const uint16_t> q;
   HeadTensor<const uint16_t> k;

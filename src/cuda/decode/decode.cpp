@@ -14,6 +14,9 @@ Status launch_plan(const AttendProblem& problem, const DecodePlan& plan, const D
                       problem.scratch.data,
                       rows_are_aligned(problem.q, 2),
                       rows_are_aligned(problem.out, kCellColumns)};
+  params.rows_share_mask = params.only_hides &&
+                           (params.group_heads == 1 || params.mask_strides.head == 0) &&
+                           (problem.q.shape[2] == 1 || params.mask_strides.row == 0);
   // Offsets are read through L1, and so only once they are final.
   if (!overlap || problem.packed) params.plan.early_blocks = 0;
   if (plan.copies_boxes) {

@@ -74,6 +74,18 @@ __device__ inline Assumption assumed_length(const DecodeParams& p, const Range& 
   return {p.lengths.at(sequence.batch), sequence.is_valid ? sequence.band.num_keys() : -1};
 }
 
+// Padding and the unused end of a cache are hidden from all rows alike, mostly in whole tiles.
+__device__ inline Kept glance_at_mask(const DecodeParams& p, const ItemRows& rows, int first_key,
+                                      int end) {
+  if (!p.general) return Kept::kAll;
+  if (!p.rows_share_mask) return Kept::kSome;
+  const auto* row = static_cast<const uint8_t*>(p.rule.mask.data) +
+                    mask_row(p, rows.batch, {0, rows.key_head * p.group_heads});
+  const int key = min(first_key + own_lane() % kWarpKeys, end - 1);
+  const uint32_t lanes = __ballot_sync(~0U, row[key * p.rule.mask.col_stride] != 0);
+  return lanes == ~0U ? Kept::kAll : lanes == 0 ? Kept::kNone : Kept::kSome;
+}
+
 // A guess is a segment that was worked out while the preceding kernel ran, from lengths and pages
 // that it may have changed since. Returns false, with nothing written, if it did.
 template <class Element, DecodeKernel kKernel, class Ring>
@@ -126,8 +138,9 @@ __device__ bool run_segment(Block<kKernel.dim>& block, const Range& range, const
 #pragma unroll 1
     for (int mate = first_mate; mate < first_mate + plan.team_warps; ++mate) {
       const int key = first + mate * kWarpKeys;
+      const Kept kept = key < keys.end ? glance_at_mask(p, rows, key, keys.end) : Kept::kNone;
       ring.await_tile(mate);
-      if (key < keys.end) attender.add_tile(block.tile(mate), key);
+      attender.add_tile(block.tile(mate), key, kept);
     }
     block.meet_team();  // the tiles have been read
     ring.refill();

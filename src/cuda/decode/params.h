@@ -22,6 +22,7 @@ struct DecodeParams : DecodeMaps, AttendTask {
   void* scratch = nullptr;
   bool q_in_pairs = false;
   bool out_in_cells = false;
+  bool rows_share_mask = false;  // which only hides
 };
 
 struct DecodeEntries {

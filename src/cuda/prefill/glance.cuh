@@ -6,8 +6,6 @@
 
 namespace onchip::cuda::prefill {
 
-enum class Kept { kAll, kNone, kSome };
-
 // Two lanes read each row, in aligned vectors that may reach a little past the tile.
 template <PrefillKernel kKernel>
 class MaskGlance {

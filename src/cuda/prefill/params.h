@@ -16,7 +16,6 @@ struct PrefillMaps {
 
 struct PrefillParams : PrefillMaps, AttendTask {
   PrefillPlan plan;
-  bool only_hides = false;  // a boolean mask is all that makes the rule general
 };
 
 // Each is compiled in a file of its own.

@@ -8,9 +8,7 @@ namespace onchip::cuda {
 
 Status launch_plan(const AttendProblem& problem, const PrefillPlan& plan,
                    const DeviceInfo& device) {
-  const bool only_hides = problem.mask && problem.mask->dtype == DType::kBool &&
-                          !is_general(problem.options, std::nullopt);
-  PrefillParams params{{}, task_of(problem), plan, only_hides};
+  PrefillParams params{{}, task_of(problem), plan};
   ONCHIP_TRY(encode_tokens(problem.q, kTileQueries, params.q_map));
   ONCHIP_TRY(encode_tokens(problem.k, plan.kernel.keys, params.k_map));
   ONCHIP_TRY(encode_tokens(problem.v, plan.kernel.keys, params.v_map));

@@ -25,7 +25,7 @@ __device__ void redo_rows(const AttendTask& task, const ItemPlace& place, Row fi
     loader.copy_next(tile);
     ptx::wait_for_copies<0>();
     __syncwarp();  // the tile has landed
-    attender.add_tile(tile, key);
+    attender.add_tile(tile, key, task.general ? Kept::kSome : Kept::kAll);
     __syncwarp();  // and has been read
   }
   const int token = sequence.first_query + first.query;
