@@ -57,9 +57,9 @@ void add_tasks(const AttendProblem& p, const KeyHead& head, int64_t block_lines,
   }
 }
 
-void run_part(const Task& task, BlockWorker& worker) {
+void run_part(const Task& task, const AttentionBlock& likely_next, BlockWorker& worker) {
   std::vector<WeightedSums>& parts = task.merge->parts;
-  worker.attend(task.block, parts[task.part]);
+  worker.attend(task.block, likely_next, parts[task.part]);
   if (--task.merge->num_left > 0) return;
   for (size_t part = 1; part < parts.size(); ++part) parts[0].add(parts[part]);
   worker.store(task.block, parts[0]);
@@ -92,10 +92,12 @@ void attention(const AttendProblem& problem) {
     BlockWorker worker(problem, most_lines);
     WeightedSums whole;
     for (int64_t i = next++; i < num_tasks; i = next++) {
+      const AttentionBlock& likely_next =
+          tasks[std::min(i + omp_get_num_threads(), num_tasks - 1)].block;
       if (tasks[i].merge) {
-        run_part(tasks[i], worker);
+        run_part(tasks[i], likely_next, worker);
       } else {
-        worker.attend(tasks[i].block, whole);
+        worker.attend(tasks[i].block, likely_next, whole);
         worker.store(tasks[i].block, whole);
       }
     }

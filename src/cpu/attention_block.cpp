@@ -32,7 +32,8 @@ KeyRange BlockWorker::keys_seen(Interval<int64_t> lines) const {
   return p_.keys_seen(block_->head.sequence, query_of(lines.begin), query_of(lines.end - 1));
 }
 
-void BlockWorker::attend(const AttentionBlock& block, WeightedSums& sums) {
+void BlockWorker::attend(const AttentionBlock& block, const AttentionBlock& likely_next,
+                         WeightedSums& sums) {
   block_ = &block;
   const Sequence& sequence = block.head.sequence;
   const int64_t num_lines = block.lines.size();
@@ -57,21 +58,25 @@ void BlockWorker::attend(const AttentionBlock& block, WeightedSums& sums) {
   for (int64_t first = wanted.begin - (wanted.begin - block.keys.begin) % kChunkKeys;
        first < wanted.end; first += kChunkKeys) {
     const KeyRange chunk{first, std::min(first + kChunkKeys, block.keys.end)};
-    in_place ? attend_in_place(chunk, sums) : attend_by_panels(chunk, sums);
+    in_place ? attend_in_place(chunk, likely_next, sums) : attend_by_panels(chunk, sums);
   }
 }
 
-void BlockWorker::attend_in_place(KeyRange chunk, WeightedSums& sums) {
+void BlockWorker::attend_in_place(KeyRange chunk, const AttentionBlock& likely_next,
+                                  WeightedSums& sums) {
   const KeyHead& head = block_->head;
   const int64_t num_lines = block_->lines.size();
-  const KeyRange next{chunk.end, std::min(chunk.end + kChunkKeys, keys_seen({0, num_lines}).end)};
+  const bool is_last = chunk.end >= block_->keys.end;
+  const AttentionBlock& ahead = is_last ? likely_next : *block_;
+  const int64_t next_key = is_last ? ahead.keys.begin : chunk.end;
+  const KeyRange next = ahead.keys.within({next_key, next_key + kChunkKeys});
   for (int64_t first = 0; first < num_lines; first += kStripLines) {
     const Strip strip{{first, std::min(first + kStripLines, num_lines)}, chunk};
     values_.locate(head, chunk, upcoming_);
     kernels_.dot_rows(queries_.from(first), strip.lines.size(), keys_.list(head, chunk, upcoming_),
                       scores_.from(0));
     weigh(strip, scores_.from(0));
-    keys_.locate(head, next, upcoming_);
+    keys_.locate(ahead.head, next, upcoming_);
     kernels_.mix_rows(scores_.from(0), strip.lines.size(), values_.list(head, chunk, upcoming_),
                       results_.from(0));
     add_results(strip, scores_.from(0), sums);

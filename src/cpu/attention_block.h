@@ -25,7 +25,8 @@ class BlockWorker {
  public:
   BlockWorker(const AttendProblem& problem, int64_t most_lines);
 
-  void attend(const AttentionBlock& block, WeightedSums& sums);
+  // It fetches the first keys of `likely_next` meanwhile.
+  void attend(const AttentionBlock& block, const AttentionBlock& likely_next, WeightedSums& sums);
   void store(const AttentionBlock& block, const WeightedSums& sums);
 
  private:
@@ -40,7 +41,7 @@ class BlockWorker {
   [[nodiscard]] std::optional<Matrix> mask_of(int64_t line) const;
   [[nodiscard]] KeyRange keys_seen(Interval<int64_t> lines) const;
 
-  void attend_in_place(KeyRange chunk, WeightedSums& sums);
+  void attend_in_place(KeyRange chunk, const AttentionBlock& likely_next, WeightedSums& sums);
   void attend_by_panels(KeyRange chunk, WeightedSums& sums);
   void multiply_keys(const Strip& strip, int64_t first_key) const;
   void weigh(const Strip& strip, Lines scores);

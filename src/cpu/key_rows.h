@@ -22,15 +22,13 @@ class KeyRows {
       : p_(problem),
         tokens_(tokens),
         padded_dim_(round_up(tokens.shape[3], kMaxLanes)),
-        in_place_(tokens.strides[3] == 1 && padded_dim_ == tokens.shape[3]),
-        copies_(kChunkKeys, padded_dim_) {}
+        in_place_(tokens.strides[3] == 1 && padded_dim_ == tokens.shape[3]) {}
 
   // Valid until the next call, as is a list.
-  [[nodiscard]] Matrix matrix(const KeyHead& head, KeyRange keys) const {
+  [[nodiscard]] Matrix matrix(const KeyHead& head, KeyRange keys) {
     const Matrix first = p_.key_rows(tokens_, head.sequence, head.index, keys.begin);
     if (first.rows >= keys.size()) return Window{0, 0, keys.size(), first.cols}.of(first);
-    copy(head, keys);
-    return copies_.matrix(keys.size(), first.cols);
+    return copy(head, keys).matrix(keys.size(), first.cols);
   }
 
   // Kernels fetch `upcoming` while they read it.
@@ -38,10 +36,10 @@ class KeyRows {
     if (in_place_) {
       locate(head, keys, addresses_);
     } else {
-      copy(head, keys);
+      const FloatRows& copies = copy(head, keys);
       for (int64_t i = 0; i < keys.size() + kKeysAtOnce; ++i) {
         addresses_[i] =
-            reinterpret_cast<const std::byte*>(copies_[std::min(i, keys.size() - 1)].data());
+            reinterpret_cast<const std::byte*>(copies[std::min(i, keys.size() - 1)].data());
       }
     }
     return {addresses_.data(), upcoming.data(), in_place_ ? tokens_.dtype : DType::kFloat32,
@@ -68,16 +66,19 @@ class KeyRows {
     }
   }
 
-  void copy(const KeyHead& head, KeyRange keys) const {
+  // Most calls need no copy, and a buffer this large costs a system call.
+  const FloatRows& copy(const KeyHead& head, KeyRange keys) {
+    if (!copies_) copies_.emplace(kChunkKeys, padded_dim_);
     for_each_piece(head, keys,
-                   [&](const Matrix& piece, int64_t first) { copies_.load_padded(piece, first); });
+                   [&](const Matrix& piece, int64_t first) { copies_->load_padded(piece, first); });
+    return *copies_;
   }
 
   const AttendProblem& p_;
   const Tensor& tokens_;
   int64_t padded_dim_;
   bool in_place_;
-  FloatRows copies_;
+  std::optional<FloatRows> copies_;
   Addresses addresses_{};
 };
 

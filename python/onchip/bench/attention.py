@@ -109,8 +109,11 @@ def _row(phase: str, batch: int, tokens: int, args: argparse.Namespace, device: 
 
     case = scores.Case([q, *cache], out, device)
     row: Row = {"shape": name, **case.own_times(kernel), "peers_us": {}, "limit_us": None}
+    if dense and paged:
+        case = scores.Case([q, *dense], out, device)
+        row["dense_us"] = case.time_us(kernel)
     if dense and scores.has_torch():
-        row["peers_us"] = _peers_us(scores.Case([q, *dense], out, device), causal)
+        row["peers_us"] = _peers_us(case, causal)
         row["speedup"] = min(row["peers_us"].values()) / row["us"]
     if paged:
         row["limit_us"] = 2 * cache[0].nbytes / timing.read_bytes_per_us(device)

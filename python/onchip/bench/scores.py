@@ -23,6 +23,7 @@ _CHECKED_ROWS = 16  # the reference is too slow for all
 _COLUMNS = {
     "us": "onchip",
     "pdl_off_us": "PDL off",
+    "dense_us": "dense cache",
     "limit_us": "limit",
     "torch": "torch",
     "compiled": "compiled",

@@ -71,7 +71,10 @@ class BoxRing {
   static constexpr bool kGuesses = true;
 
   __device__ static void open(const Block<kDim>& block) {
-    if (own_lane() < block.p.plan.num_stages) block.landed(block.warp, own_lane()).init(1);
+    if (ptx::elect_one()) {
+      for (int stage = 0; stage < kMaxDecodeStages; ++stage)
+        block.landed(block.warp, stage).init(1);
+    }
     publish_barriers();
     if (threadIdx.x == 0) {
       ptx::prefetch_tensor_map(&block.p.k_map);

@@ -48,13 +48,13 @@ struct Block {
   }
 
   __device__ void init_barriers() const {
-    if (threadIdx.x < kMaxPrefillStages) {
-      stage_ready(threadIdx.x).init(1);
-      stage_free(threadIdx.x).init(kTeamWarps);
-    }
-    if (threadIdx.x < kTeams) {
-      queries_ready(threadIdx.x).init(1);
-      queries_free(threadIdx.x).init(kGroupWarps);
+    if (warp < kMaxPrefillStages && ptx::elect_one()) {
+      stage_ready(warp).init(1);
+      stage_free(warp).init(kTeamWarps);
+      if (warp < kTeams) {
+        queries_ready(warp).init(1);
+        queries_free(warp).init(kGroupWarps);
+      }
     }
     publish_barriers();
     __syncthreads();
