@@ -51,8 +51,8 @@ unit: wheel
 # cluster of more than 8 blocks, and all three keep kernels from overlapping as Settled and LateWrite need.
 sanitize: build
 	compute-sanitizer --error-exitcode 1 $(BUILD)/tests/cpp/gpu_tests --gtest_filter='-Settled.*:LateWrite.*'
-	compute-sanitizer --error-exitcode 1 --tool synccheck --num-cuda-barriers 128 \
-	  $(BUILD)/tests/cpp/gpu_tests --gtest_filter='-Settled.*:LateWrite.*:*WholeDevice*'
+	compute-sanitizer --error-exitcode 1 --tool synccheck $(BUILD)/tests/cpp/gpu_tests \
+	  --gtest_filter='-Settled.*:LateWrite.*:*WholeDevice*'
 	compute-sanitizer --error-exitcode 1 --tool racecheck $(BUILD)/tests/cpp/gpu_tests \
 	  --gtest_filter='-Settled.*:LateWrite.*:*WholeDevice*'
 

@@ -72,9 +72,13 @@ void attention(const AttendProblem& problem) {
   const int64_t block_lines = lines_per_block(problem);
   std::vector<Task> tasks;
   for (int64_t index = 0; index < problem.num_sequences(); ++index) {
+    const int64_t first_task = std::ssize(tasks);
     for (int64_t head = 0; head < problem.k.shape[1]; ++head) {
       add_tasks(problem, {problem.sequence(index), head}, block_lines, tasks);
     }
+    // Heads may interleave, and what one head's reads brought along should still be in cache.
+    std::ranges::stable_sort(tasks.begin() + first_task, tasks.end(), {},
+                             [](const Task& task) { return task.part / tuning::kPartsOfEachHead; });
   }
   const int64_t num_tasks = std::ssize(tasks);
   double work = 0;

@@ -32,5 +32,6 @@ inline constexpr int64_t kFewestBlockLines = 96;
 inline constexpr int64_t kMostBlockLines = 768;
 // A key head that makes only one block is cut into parts of this many keys.
 inline constexpr int64_t kPartKeys = 1024;
+inline constexpr int64_t kPartsOfEachHead = 8;  // before the next head has its turn
 
 }  // namespace onchip::cpu::tuning
