@@ -173,7 +173,7 @@ class PageTables {
       std::copy_n(next, ceil_div(length, slots), &rows[row * width_ + 1]);
       next += ceil_div(length, slots);
     }
-    memory_ = testing::gpu_bytes(kCopies * 4 * std::ssize(rows));
+    memory_ = testing::gpu_bytes(4 * std::ssize(rows) * kCopies);
     for (int copy = 0; copy < kCopies; ++copy)
       require(cudaMemcpy(next_copy(), rows.data(), 4 * rows.size(), cudaMemcpyDefault));
   }

@@ -37,8 +37,8 @@ AttentionShape shape_of(const AttendProblem& problem) {
   const bool boxed_cache = !problem.k.shape.empty() && can_encode_tokens(problem.k) &&
                            can_encode_tokens(problem.v) &&
                            (!problem.paged || problem.k.shape[2] % kWarpKeys == 0);
-  // To three leading digits, so that a growing cache seldom needs a new plan.
-  const int64_t grain = std::max<uint64_t>(std::bit_floor<uint64_t>(most_keys) / 8, 1);
+  // To four binary digits, so that a growing cache seldom needs a new plan.
+  const int64_t grain = std::max(static_cast<int>(std::bit_floor<uint64_t>(most_keys) / 8), 1);
   return {.sequences = sequences_of(problem),
           .num_sequences = static_cast<int>(problem.num_sequences()),
           .key_heads = static_cast<int>(problem.k.shape[1]),

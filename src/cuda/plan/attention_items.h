@@ -32,6 +32,7 @@ struct AttentionShape {
   bool boxed_rows = false;   // and likewise q and out
   bool is_half = false;
 
+  // NOLINTNEXTLINE: clang-tidy 14 faults the code that the compiler writes
   auto operator<=>(const AttentionShape&) const = default;
 
   [[nodiscard]] constexpr int num_lanes() const {

@@ -35,7 +35,7 @@ DecodePlan block_plan(const AttentionShape& shape, const BlockLimits& limits, in
   const int64_t most_rows = int64_t{shape.group_heads} * shape.num_queries;
   plan.item_cells =
       static_cast<int>(std::min<int64_t>(most_rows, plan.item_rows())) * plan.row_cells;
-  plan.slice_shift = std::bit_width(ceil_div(plan.item_cells, cluster_size) - 1U);
+  plan.slice_shift = static_cast<int>(std::bit_width(ceil_div(plan.item_cells, cluster_size) - 1U));
   const int inbox_bytes =
       cluster_size == 1 ? 0 : kBarrierBytes + (cluster_size << plan.slice_shift) * kCellBytes;
   const int rings_bytes = limits.most_bytes - kRingBarrierBytes - inbox_bytes;
