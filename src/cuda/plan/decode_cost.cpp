@@ -32,7 +32,8 @@ double passes(const DecodePlan& plan, double num_lanes) {
 double exchange_us(const DecodePlan& plan, const AttentionShape& shape) {
   if (plan.takes_ranges) return kRanges + kScan * shape.num_sequences;
   if (plan.cluster_size == 1) return 0;
-  return kInbox * passes(plan, kInboxLanes << plan.slice_shift) * ceil_div(plan.cluster_size, kInboxLanes * kInboxBatch);
+  return kInbox * passes(plan, kInboxLanes << plan.slice_shift) *
+         ceil_div(plan.cluster_size, kInboxLanes * kInboxBatch);
 }
 
 // If this share of the sequences has the greatest length, and the rest are empty.

@@ -103,7 +103,7 @@ inline constexpr double kRaggedWeight = 0.2;
 namespace decode_cost {
 inline constexpr double kMemoryShare = 0.88;
 inline constexpr double kReread = 0.84;
-inline constexpr double kUneven = 0.038;      // for clusters that share SMs
+inline constexpr double kUneven = 0.038;        // for clusters that share SMs
 inline constexpr double kClusterBytes = 9.6e5;  // that one cluster can load in a microsecond
 inline constexpr double kLatency = 1.2;
 
