@@ -20,16 +20,32 @@ inline std::vector<AttentionPlan> candidate_plans(const AttentionShape& shape,
   return plans;
 }
 
+// For estimates: the same blocks, with only the items that `shape` has.
+inline DecodePlan with_items_of(DecodePlan plan, const AttentionShape& shape,
+                                const DeviceInfo& device) {
+  plan.order = ItemOrder(shape, 1, plan.item_rows(), device);
+  plan.num_blocks = static_cast<int>(plan.order.num_items()) * plan.cluster_size;
+  return plan;
+}
+
+inline PrefillPlan with_items_of(PrefillPlan plan, const AttentionShape& shape,
+                                 const DeviceInfo& device) {
+  plan.order = ItemOrder(shape, kTileQueries, plan.kernel.teams, device);
+  return plan;
+}
+
 inline double estimate_us(const AttentionPlan& plan, const AttentionShape& shape,
                           const DeviceInfo& device) {
-  const auto estimate = [&](const AttentionShape& as) {
-    return std::visit([&](const auto& each) { return estimate_us(each, as, device); }, plan);
-  };
-  if (shape.num_packed() == 1) return estimate(shape);
   // One of the packed sequences may have nearly all the tokens.
   AttentionShape lopsided = shape;
   lopsided.num_sequences = 1;
-  return std::lerp(estimate(shape), estimate(lopsided), tuning::kRaggedWeight);
+  const auto estimate = [&](const auto& each) {
+    const double equal_us = estimate_us(each, shape, device);
+    if (shape.num_packed() == 1) return equal_us;
+    const double lopsided_us = estimate_us(with_items_of(each, lopsided, device), lopsided, device);
+    return std::lerp(equal_us, lopsided_us, tuning::kRaggedWeight);
+  };
+  return std::visit(estimate, plan);
 }
 
 inline AttentionPlan plan_attention(const AttentionShape& shape, const DeviceInfo& device) {
