@@ -91,7 +91,7 @@ Status check_call(const Model& model, const Call& call) {
   ONCHIP_TRY(check_count("page_slots", call.page_slots));
   const Cache cache(model, call.page_slots, call.cache);
   if (cache.all().shape[0] < 1 ||
-      std::bit_cast<uintptr_t>(call.cache.data) % kWeightAlignment != 0) {
+      reinterpret_cast<uintptr_t>(call.cache.data) % kWeightAlignment != 0) {
     return invalid_value(kOp, ": cache has ", call.cache.num_bytes, " bytes at ", call.cache.data,
                          "; pass pages of ", cache.page_bytes(), ", aligned to ", kWeightAlignment);
   }
