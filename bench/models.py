@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 import transformers
+from safetensors.numpy import save_file
 
 import onchip.torch
 import onchip.transformers
@@ -66,19 +67,6 @@ def random_layer(n: int, k: int) -> dict[str, np.ndarray]:
     }
 
 
-def write_safetensors(arrays: dict[str, np.ndarray], file: Path) -> None:
-    """The library would first copy them all, which takes longer than the load that we time."""
-    header, end = {}, 0
-    for name, array in arrays.items():
-        dtype = f"{array.dtype.kind.upper()}{8 * array.itemsize}"
-        start, end = end, end + array.nbytes
-        header[name] = {"dtype": dtype, "shape": array.shape, "data_offsets": [start, end]}
-    text = json.dumps(header).encode()
-    text += b" " * (-len(text) % 8)
-    with file.open("wb") as stream:
-        stream.writelines([len(text).to_bytes(8, "little"), text, *arrays.values()])
-
-
 def write_gptq(model: Any, folder: Path) -> None:
     arrays = {}
     for name, parameter in model.named_parameters():
@@ -87,7 +75,7 @@ def write_gptq(model: Any, folder: Path) -> None:
                 arrays[name.removesuffix("weight") + part] = array
         else:
             arrays[name] = np.zeros(parameter.shape, np.float16)
-    write_safetensors(arrays, folder / "model.safetensors")
+    save_file(arrays, folder / "model.safetensors")
     options = {"quant_method": "gptq", "bits": 4, "group_size": GROUP_SIZE}
     (folder / "config.json").write_text(
         json.dumps(model.config.to_dict() | {"dtype": "float16", "quantization_config": options})

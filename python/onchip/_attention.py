@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from onchip import _core, _devices, _outputs, _scores
-from onchip._arrays import Array, view
+from onchip._arrays import Array, optional_view, view
 from onchip._fusions import AttentionFusions
 
 _NAMES = {
@@ -100,10 +100,7 @@ def run(
     tokens = [
         _scores.tokens_view(op, *named) for named in zip(_NAMES[op][:3], inputs, strict=False)
     ]
-    others = [
-        None if array is None else view(op, name, array)
-        for name, array in zip(_NAMES[op][3:], inputs[3:], strict=True)
-    ]
+    others = [optional_view(op, *named) for named in zip(_NAMES[op][3:], inputs[3:], strict=True)]
     options = _scores.options_of(op, _scores.scale_for(q, scale), causal, window, softcap, overlap)
 
     def new(shape: tuple[int, ...], float32: bool) -> Array:
@@ -112,7 +109,7 @@ def run(
     rows = tuple(q.shape[:3])
     result = new((*rows, v.shape[3]), False) if out is None else out
     lse = new(rows, True) if return_lse else None
-    outputs = view(op, "out", result), None if lse is None else view(op, "lse", lse)
+    outputs = view(op, "out", result), optional_view(op, "lse", lse)
     fused: tuple[Any, ...] = ()
     if fusions is not None:
         fused, inputs = fusions.fields(), (*inputs, *fusions)

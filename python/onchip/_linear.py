@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from onchip import _core, _devices, _outputs
-from onchip._arrays import Array, as_integer, dtype_name, view
+from onchip._arrays import Array, as_integer, dtype_name, optional_view, view
 from onchip._fusions import LinearFusions
 from onchip._weight import Weight, check_weight
 
@@ -55,7 +55,7 @@ def run_linear(
     """`overlap` allows programmatic dependent launch; only benchmarks turn it off."""
     check_weight(_OP, "w", w)
     x_view = view(_OP, "x", x)
-    bias_view = None if bias is None else view(_OP, "bias", bias)
+    bias_view = optional_view(_OP, "bias", bias)
     width, inputs = w._packed.n, [x, bias]
     if fusions is not None:
         width, inputs = fusions.width(width), [*inputs, fusions.norm, fusions.residual]

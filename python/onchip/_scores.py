@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from onchip import _core, _devices, _outputs
-from onchip._arrays import Array, as_integer, as_real, dtype_name, view
+from onchip._arrays import Array, as_integer, as_real, dtype_name, optional_view, view
 
 if TYPE_CHECKING:
     from onchip._core import View
@@ -90,7 +90,7 @@ def run_softmax(
     """A float64 `out` selects the reference. Only benchmarks turn `overlap` off."""
     op = "softmax"
     x_view = view(op, "x", x)
-    mask_view = None if mask is None else view(op, "mask", mask)
+    mask_view = optional_view(op, "mask", mask)
     options = options_of(op, scale, causal, None, None, overlap)
     result = _outputs.new_like(x, x_view[3] or (1,)) if out is None else out
     out_view = view(op, "out", result)
@@ -118,7 +118,7 @@ def run_attention(
 ) -> Array:
     """`out` and `overlap` are those of `run_softmax`."""
     op, q_view, k_view, shape = attention_operands(q, k, reduce)
-    mask_view = None if mask is None else view(op, "mask", mask)
+    mask_view = optional_view(op, "mask", mask)
     options = options_of(op, scale_for(q, scale), causal, window, softcap, overlap)
     result = _outputs.new_like(q, shape, float32=bool(reduce)) if out is None else out
     out_view = view(op, "out", result)

@@ -77,10 +77,8 @@ struct AttendProblem {
             index_at(packed->k_offsets, index + 1) - first_key};
   }
 
-  // What the queries from `first` to `last` see together.
   [[nodiscard]] KeyRange keys_seen(const Sequence& sequence, int64_t first, int64_t last) const {
-    const Band band(options, sequence.num_queries, sequence.num_keys);
-    return {band.keys_of(first).begin, band.keys_of(last).end};
+    return Band(options, sequence.num_queries, sequence.num_keys).keys_of(first, last);
   }
 
   // One head's rows of q, the mask, out or lse.

@@ -62,6 +62,11 @@ class Band {
             std::min(end, Int{num_keys_})};
   }
 
+  // What the queries from `first` to `last` see together.
+  [[nodiscard]] constexpr Interval<Int> keys_of(Int first, Int last) const {
+    return {keys_of(first).begin, keys_of(last).end};
+  }
+
   // What any of the queries sees. It may reach past the keys, and here and below it may end before
   // it begins.
   [[nodiscard]] constexpr Interval<Int> any_keys_of(Interval<Int> queries) const {

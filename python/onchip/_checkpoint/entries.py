@@ -75,3 +75,10 @@ class Checkpoint:
                 entry.load()
         if self.refusal:
             raise CheckpointError(f"{self.path}: {self.refusal}")
+
+    def config_file(self) -> Path:
+        """A model needs one, unless it is a GGUF file."""
+        file = self.path.with_name("config.json")
+        if not file.exists():
+            raise CheckpointError(f"{file}: the file is missing")
+        return file

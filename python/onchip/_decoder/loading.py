@@ -136,9 +136,7 @@ def _describe(checkpoint: Checkpoint) -> tuple[Path, configs.Content, dict[str, 
         with blaming(checkpoint.path):
             configs.check_architecture(checkpoint.metadata.get("general.architecture"))
         return checkpoint.path, *gguf_model.translate(checkpoint, checkpoint.metadata)
-    file = checkpoint.path.with_name("config.json")
-    if not file.exists():
-        raise CheckpointError(f"{file}: the file is missing")
+    file = checkpoint.config_file()
     return file, read_json(file), {entry.name: entry for entry in checkpoint.entries}
 
 

@@ -85,11 +85,8 @@ def _peers_us(case: scores.Case, causal: bool) -> dict[str, float]:
 
 
 def _row(phase: str, batch: int, tokens: int, args: argparse.Namespace, device: str) -> Row:
-    name, causal, paged = (
-        f"{phase} {batch}x{tokens}",
-        phase != "full",
-        phase in ("decode", "ragged"),
-    )
+    name = f"{phase} {batch}x{tokens}"
+    causal, paged = phase != "full", phase in ("decode", "ragged")
     q = scores.inputs((batch, _HEADS, 1 if paged else tokens, args.head_dim), args.dtype, device)
     dense = []
     if phase != "ragged":

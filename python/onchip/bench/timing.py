@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import ctypes
+import functools
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -83,6 +84,7 @@ def host_us(call: Call, device: str) -> float:
     return statistics.median(times)
 
 
+@functools.cache
 def read_bytes_per_us(device: str) -> float:
     """The rate at which the device reads memory far larger than its caches."""
     if device == "cpu":

@@ -93,11 +93,11 @@ def _attention(
 def attend_fitted(
     q: Tensor, k: Tensor, v: Tensor, *, out: Tensor, scale: float | None, **options: Any
 ) -> Any:
-    """`onchip.attention` on tokens as a GPU needs them. Zeros in a head change no score."""
+    """`onchip.attention` on heads as wide as a GPU needs. Zeros in a head change no score."""
     scale = _scores.scale_for(q, scale)
     if q.shape[3] == k.shape[3]:  # or padding could hide the mistake
-        q, k = _fitted(q), _fitted(k)
-    v = _fitted(v)
+        q, k = _padded(q), _padded(k)
+    v = _padded(v)
     if v.shape[3] == out.shape[3]:
         return onchip.attention(q, k, v, scale=scale, out=out, **options)
     wide = out.new_empty(*out.shape[:3], v.shape[3])
@@ -106,10 +106,9 @@ def attend_fitted(
     return (out, results[1]) if options["return_lse"] else out
 
 
-def _fitted(tokens: Tensor) -> Any:
-    if missing := -tokens.shape[3] % _GPU_DIM_MULTIPLE:
-        tokens = torch.nn.functional.pad(tokens, (0, missing))
-    return _scores._loadable(tokens)
+def _padded(tokens: Tensor) -> Tensor:
+    missing = -tokens.shape[3] % _GPU_DIM_MULTIPLE
+    return torch.nn.functional.pad(tokens, (0, missing)) if missing else tokens
 
 
 def _paged_attention(

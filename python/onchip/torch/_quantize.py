@@ -10,6 +10,7 @@ from typing import TypeVar
 from torch import nn
 
 import onchip
+from onchip._weight import GROUP_SIZE
 from onchip.torch._linear import Linear
 from onchip.torch._saving import describe_for_saving
 
@@ -17,7 +18,7 @@ Model = TypeVar("Model", bound=nn.Module)
 
 
 def quantize_(
-    model: Model, group_size: int = 128, symmetric: bool = False, *, skip: Iterable[str] = ()
+    model: Model, group_size: int = GROUP_SIZE, symmetric: bool = False, *, skip: Iterable[str] = ()
 ) -> Model:
     """Replaces the model's nn.Linear layers by rounded 4-bit ones, or raises and replaces none.
 

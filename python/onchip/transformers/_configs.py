@@ -18,9 +18,7 @@ def describe(checkpoint: Checkpoint) -> tuple[Any, Any, dict[str, Entry]]:
     if checkpoint.metadata is not None:
         content, entries = gguf_model.translate(checkpoint, checkpoint.metadata)
         return _model_config(content, checkpoint.path), None, entries
-    file = checkpoint.path.with_name("config.json")
-    if not file.exists():
-        raise CheckpointError(f"{file}: the file is missing")
+    file = checkpoint.config_file()
     config, generation = _model_config(read_json(file), file), None
     if (file := file.with_name("generation_config.json")).exists():
         with blaming(file):

@@ -39,11 +39,6 @@ struct DeviceSequence {
   int first_key;
   bool is_valid;  // or it has no keys, and its result is NaN
   Band<int> band;
-
-  // What the queries from `first` to `last` see together.
-  __device__ Interval<int> keys_seen(int first, int last) const {
-    return {band.keys_of(first).begin, band.keys_of(last).end};
-  }
 };
 
 __device__ inline Index length_of(const AttendTask& task, int sequence) {

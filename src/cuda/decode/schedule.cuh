@@ -58,7 +58,7 @@ struct Segment {
 // A box of keys must not straddle two pages.
 __device__ inline Interval<int> keys_seen(const DecodeParams& p, const DeviceSequence& sequence,
                                           int first_query, int last_query) {
-  const Interval<int> keys = sequence.keys_seen(first_query, last_query);
+  const Interval<int> keys = sequence.band.keys_of(first_query, last_query);
   return {p.plan.copies_boxes && keys.size() > 0 ? keys.begin & -kWarpKeys : keys.begin, keys.end};
 }
 

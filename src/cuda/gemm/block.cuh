@@ -17,10 +17,8 @@ struct GemmBlock {
 
   __device__ explicit GemmBlock(const GemmParams& params)
       : p(params),
-        // A shuffle tells the compiler that the value is the same across the warp, and worth
-        // keeping.
-        shared(__shfl_sync(~0U, ptx::shared_base(), 0)),
-        warp(__shfl_sync(~0U, threadIdx.x / kWarpSize, 0)),
+        shared(ptx::uniform(ptx::shared_base())),
+        warp(ptx::uniform(threadIdx.x / kWarpSize)),
         lane(threadIdx.x % kWarpSize),
         rank(isa::get_sreg_cluster_ctarank()),
         units(p.plan.units_of(rank)) {}

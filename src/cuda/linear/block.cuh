@@ -19,8 +19,7 @@ struct Block {
 
   __device__ explicit Block(const LinearParams& p)
       : shared(ptx::shared_base()),
-        // The shuffle tells the compiler that the value is the same across the warp.
-        warp(__shfl_sync(~0U, threadIdx.x / kWarpSize, 0)),
+        warp(ptx::uniform(threadIdx.x / kWarpSize)),
         lane(threadIdx.x % kWarpSize),
         rank(isa::get_sreg_cluster_ctarank()),
         first_tile(p.plan.first_loaded_tile(isa::get_sreg_clusterid_x())),

@@ -39,8 +39,7 @@ struct Warp {
   Range tokens;
 
   __device__ explicit Warp(const Params& p)
-      // The shuffle tells the compiler that the value is the same across the warp.
-      : index(__shfl_sync(~0U, threadIdx.x / kWarpSize, 0)),
+      : index(ptx::uniform(threadIdx.x / kWarpSize)),
         lane(threadIdx.x % kWarpSize),
         team(p.by_team_warps.divide(index)),
         member(index - team * p.plan.team_warps),

@@ -88,7 +88,7 @@ __device__ void for_each_item(const PrefillParams& p, Work work) {
     const int first = item.rows_of(p, 0).query;
     if (static_cast<unsigned>(first) >= num_queries) continue;
     const int end = min(item.rows_of(p, kKernel.teams - 1).query + kTileQueries, num_queries);
-    const Interval<int> keys = item.sequence.keys_seen(first, end - 1);
+    const Interval<int> keys = item.sequence.band.keys_of(first, end - 1);
     item.first_key = keys.begin & -2;  // a mask is read in pairs
     item.end_key = max(keys.end, item.first_key + 1);
     work(item, round);

@@ -14,7 +14,7 @@ __device__ void redo_rows(const AttendTask& task, const ItemPlace& place, Row fi
   const DeviceSequence& sequence = place.sequence;
   const int num_rows = min(sequence.band.num_queries() - first.query, kMmaRows);
   if (num_rows <= 0) return;
-  const Interval<int> keys = sequence.keys_seen(first.query, first.query + num_rows - 1);
+  const Interval<int> keys = sequence.band.keys_of(first.query, first.query + num_rows - 1);
   const auto row_at = [&](int index) { return Row{first.query + index, first.head}; };
   TileLoader<kDim> loader(task, place, keys, kWarpKeys);
   Attender<Element, kDim, kMmaRows, decltype(row_at)> attender(task, sequence, row_at,

@@ -21,8 +21,7 @@ struct ProbsBlock {
   __device__ explicit ProbsBlock(const ProbsParams& p)
       : p(p),
         shared(ptx::shared_base()),
-        // The shuffle tells the compiler that the value is the same across the warp.
-        warp(__shfl_sync(~0U, threadIdx.x / kWarpSize, 0)),
+        warp(ptx::uniform(threadIdx.x / kWarpSize)),
         cluster(p.plan.schedule.by_ranks.divide(gridDim.x - 1 - blockIdx.x)),
         rank(blockIdx.x -
              (p.plan.schedule.num_clusters - 1 - cluster) * p.plan.schedule.num_ranks) {}

@@ -4,6 +4,7 @@
 #include "cuda/device/token_ring.cuh"
 #include "cuda/probs/head.cuh"
 #include "cuda/probs_portable/params.h"
+#include "cuda/ptx/control.cuh"
 #include "cuda/ptx/shared.cuh"
 
 namespace onchip::cuda {
@@ -18,8 +19,7 @@ struct PortableBlock {
   // Late queries see the most keys, so their clusters start first.
   __device__ explicit PortableBlock(const PortableProbsParams& p)
       : p(p),
-        // The shuffle tells the compiler that the value is the same across the warp.
-        warp(__shfl_sync(~0U, threadIdx.x / kWarpSize, 0)),
+        warp(ptx::uniform(threadIdx.x / kWarpSize)),
         cluster(p.plan.schedule.by_ranks.divide(gridDim.x - 1 - blockIdx.x)),
         rank(blockIdx.x - (p.plan.schedule.num_clusters - 1 - cluster) * p.plan.schedule.num_ranks),
         item(p.plan.schedule.item(items().begin)) {}
