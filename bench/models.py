@@ -1,6 +1,7 @@
 """Times whole models with random weights: loading, attention maps and compiled generation."""
 
 import argparse
+import collections
 import dataclasses
 import functools
 import json
@@ -13,11 +14,13 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import torch
 import transformers
 from safetensors.numpy import save_file
+from torch.cuda import CUDAGraph
 
 import onchip.torch
 import onchip.transformers
@@ -165,23 +168,59 @@ def time_token(name: str, args: Options) -> float:
 
 
 def time_step(name: str, args: Options) -> None:
-    """Tells the model's time from that of transformers' loop around it."""
+    """Says where a token's time goes. The GPU idles from one token's end to the next launch."""
     model, run = generator(name, args)
-    compiled, steps = model._compiled_call, []
+    marks: dict[str, list[tuple[float, float]]] = collections.defaultdict(list)
+    events = []
 
-    def timed_step(**inputs: Any) -> Any:
-        outputs = []
-        steps.append(seconds(lambda: outputs.append(compiled(**inputs)), 0, 1))
-        return outputs[0]
+    def watched(owner: Any, method: str) -> Any:
+        def call(*arguments: Any, **options: Any) -> Any:
+            start = time.perf_counter()
+            result = original(*arguments, **options)
+            marks[method].append((start, time.perf_counter()))
+            return result
 
-    model._compiled_call = timed_step
-    run()
+        original = getattr(owner, method)
+        return mock.patch.object(owner, method, functools.wraps(original)(call))
+
+    def replay_between_events(graph: Any) -> None:
+        events.append([torch.cuda.Event(enable_timing=True) for _ in range(2)])
+        events[-1][0].record()
+        replay(graph)
+        events[-1][1].record()
+
+    prepare, step, replay = "prepare_inputs_for_generation", "_compiled_call", CUDAGraph.replay
+    with (
+        watched(model, prepare),
+        watched(model, step),
+        watched(CUDAGraph, "replay"),
+        watched(CUDAGraph, "capture_end"),
+    ):
+        total = seconds(run, 0, 1)
+    with mock.patch.object(CUDAGraph, "replay", replay_between_events):
+        seconds(run, 0, 1)
+
+    # The first steps may record a graph, and without CUDA graphs the whole step is the host's.
+    count = len(marks[step]) // 2
+    prepared, called = np.array(marks[prepare][-count:]), np.array(marks[step][-count:])
+    launched = np.array(marks["replay"][-count:]) if events else called[:, [1, 1]]
+    token = np.median(np.diff(prepared[:, 0]))
+    parts = {
+        "a token once under way": token,
+        "  preparing inputs": called[:, 0] - prepared[:, 0],
+        "  guards and wrappers": launched[:, 0] - called[:, 0],
+        "  launching the graph": launched[:, 1] - launched[:, 0],
+        "  from there to the next token": prepared[1:, 0] - launched[:-1, 1],
+        "the graph on the GPU": [1e-3 * start.elapsed_time(end) for start, end in events] or 0,
+        "prompt and set-up, per token": total / (len(marks[step]) + 1) - token,
+    }
     counters = torch._dynamo.utils.counters
     print(
-        f"{name}: the compiled step alone takes {1e3 * statistics.median(steps):.2f} ms; graphs: "
-        f"{counters['stats']['unique_graphs']}, not captured: "
-        f"{counters['inductor']['cudagraph_skips']}"
+        f"{name}: graphs: {counters['stats']['unique_graphs']}, not captured: "
+        f"{counters['inductor']['cudagraph_skips']}, captured again: {len(marks['capture_end'])}"
     )
+    for part, times in parts.items():
+        print(f"  {part:32}{1e3 * np.median(times):7.3f} ms", flush=True)
 
 
 def generate(args: Options) -> None:

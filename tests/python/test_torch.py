@@ -180,7 +180,7 @@ def test_the_ops_keep_pytorchs_rules(device):
     module, q = Linear(Layer.random(64, 24).weight(device)), random(1, 2, 5, 64, device=device)
     options = None, "True", None, None
     ops = torch.ops.onchip
-    rest = None, module._fields, onchip.__version__
+    rest = None, module.weight._packed.fields(), onchip.__version__
     torch.library.opcheck(ops.linear, (q, module._packed, *rest))
     torch.library.opcheck(ops.softmax, (q.transpose(1, 2), None, -1, 1.0, "False"))
     torch.library.opcheck(ops.attention_probs, (q, q, None, *options))

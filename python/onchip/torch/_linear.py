@@ -43,9 +43,7 @@ class Linear(nn.Module):
     def forward(self, x: Tensor) -> Any:
         if x.dtype is torch.float32 and torch.is_autocast_enabled(x.device.type):
             x = x.to(torch.get_autocast_dtype(x.device.type))
-        if runs_eagerly(x):
-            return onchip.linear(x, self._weight, self._parameters["bias"])
-        return torch.ops.onchip.linear(x, self._packed, self.bias, self._fields, onchip.__version__)
+        return self._product(x)
 
     def extra_repr(self) -> str:
         return (
@@ -53,10 +51,19 @@ class Linear(nn.Module):
             f"bias={self.bias is not None}, bits=4"
         )
 
-    def _hold(self, weight: Weight) -> None:
+    def _product(self, x: Tensor) -> Any:
+        return multiply(self, x, self._parameters["bias"])
+
+    def _hold(self, weight: Weight, operands: tuple[Tensor, str] | None = None) -> None:
         self._weight = weight
-        packed, self._fields = _ops.operands_of(weight)
+        packed, self._descriptor = operands or _ops.operands_of(weight)
         self.register_buffer("_packed", packed, persistent=False)
+
+    def _move(self, weight: Weight) -> None:
+        self._hold(weight)
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return _state.write(self._weight)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         """Each device has its own layout, so `fn` only tells where the weight should go."""
@@ -67,21 +74,27 @@ class Linear(nn.Module):
         finally:
             self._packed = packed
         if weight is not self._weight:
-            self._hold(weight)
+            self._move(weight)
         return self
 
     def __getstate__(self) -> dict[str, Any]:
         """For copies and pickles. An empty tensor records the device, so map_location applies."""
         state: dict[str, Any] = super().__getstate__()  # type: ignore[no-untyped-call]
         buffers = self._buffers | {"_packed": self._packed.new_empty(0)}
-        return state | {"_weight": _state.write(self._weight), "_buffers": buffers, "_fields": None}
+        return state | {"_weight": self._pickled(), "_buffers": buffers, "_descriptor": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
-        self._hold(_state.read(state["_weight"], _devices.resolve(self._packed.device)))
+        self._unpickle(state["_weight"])
+
+    def _pickled(self) -> Any:
+        return self._tensors()
+
+    def _unpickle(self, tensors: Any) -> None:
+        self._hold(_state.read(tensors, _devices.resolve(self._packed.device)))
 
     def _save_to_state_dict(self, destination: Any, prefix: str, keep_vars: bool) -> None:
-        destination.update({prefix + key: each for key, each in _state.write(self._weight).items()})
+        destination.update({prefix + key: each for key, each in self._tensors().items()})
         super()._save_to_state_dict(destination, prefix, keep_vars)
 
     def _load_from_state_dict(
@@ -102,7 +115,10 @@ class Linear(nn.Module):
             missing_keys += absent
         else:
             try:
-                self._take(_state.read(own, self._weight._device))
+                weight = _state.read(own, self._weight._device)
+                if weight.shape != (shape := (self.out_features, self.in_features)):
+                    raise ValueError(f"it has shape {weight.shape}, but the layer has {shape}")
+                self._take(weight)
             except (TypeError, ValueError) as error:
                 error_msgs.append(f"{prefix}weight: {error}")
                 return
@@ -113,9 +129,31 @@ class Linear(nn.Module):
 
     def _take(self, weight: Weight) -> None:
         """In place if the forms agree, so that captured graphs see the new values."""
-        if weight.shape != self._weight.shape:
-            raise ValueError(f"it has shape {weight.shape}, but the layer has {self._weight.shape}")
-        if weight._packed.fields() == self._fields:
+        if same_form(weight, self._weight):
             self._weight.copy_(weight)
         else:
             self._hold(weight)
+
+
+def same_form(first: Weight, second: Weight) -> bool:
+    return first._device == second._device and first._packed.fields() == second._packed.fields()
+
+
+def multiply(
+    layer: Linear,
+    x: Tensor,
+    bias: Tensor | None = None,
+    norm: Tensor | None = None,
+    norm_eps: float = 1e-6,
+    activation: str | None = None,
+    residual: Tensor | None = None,
+) -> Any:
+    """`onchip.linear` with all that the layer holds, in a way that tracers can record."""
+    if runs_eagerly(x):
+        return onchip.linear(
+            x, layer._weight, bias, norm=norm, norm_eps=norm_eps, activation=activation,
+            residual=residual,
+        )  # fmt: skip
+    operands = layer._buffers["_packed"], bias, _ops.fields_in(layer._descriptor)
+    fusions = norm, norm_eps, activation, residual
+    return torch.ops.onchip.linear(x, *operands, onchip.__version__, *fusions)

@@ -19,11 +19,16 @@ _UNSTAMPED = "0.1.0"
 _weights: weakref.WeakValueDictionary[int, Weight] = weakref.WeakValueDictionary()
 
 
-def operands_of(weight: Weight) -> tuple[Tensor, list[int]]:
-    """The buffer and the descriptor that onchip::linear takes."""
+def operands_of(weight: Weight) -> tuple[Tensor, str]:
+    """The buffer and the descriptor. Each compiled call checks a text at once, a list by item."""
     buffer = weight._as_tensor()
     _weights[buffer.data_ptr()] = weight
-    return buffer, weight._packed.fields()
+    return buffer, " ".join(map(str, weight._packed.fields()))
+
+
+def fields_in(descriptor: str) -> list[int]:
+    """As onchip::linear takes them."""
+    return [int(field) for field in descriptor.split()]
 
 
 def softmax(
@@ -73,7 +78,12 @@ def attention_key_scores(
 
 
 def _linear(
-    x: Tensor, packed: Tensor, bias: Tensor | None, fields: list[int], release: str = _UNSTAMPED
+    x: Tensor,
+    packed: Tensor,
+    bias: Tensor | None,
+    fields: list[int],
+    release: str = _UNSTAMPED,
+    *fusions: Any,
 ) -> Any:
     if release != onchip.__version__:
         raise RuntimeError(
@@ -81,7 +91,19 @@ def _linear(
             f"{onchip.__version__}; export it again from its checkpoint or state_dict"
         )
     weight = _weights.get(packed.data_ptr()) or Weight._viewing(packed, fields)
-    return onchip.linear(x, weight, bias)
+    return onchip.linear(x, weight, bias, **_named(fusions))
+
+
+def _new_product(
+    x: Tensor, packed: Tensor, bias: Any, fields: list[int], release: str = "", *fusions: Any
+) -> Tensor:
+    gated = _named(fusions).get("activation") is not None
+    return x.new_empty((*x.shape[:-1], fields[0] // 2 if gated else fields[0]))
+
+
+def _named(fusions: tuple[Any, ...]) -> dict[str, Any]:
+    """The dispatcher leaves out the last arguments if they have their defaults."""
+    return dict(zip(("norm", "norm_eps", "activation", "residual"), fusions, strict=False))
 
 
 def _softmax(x: Tensor, mask: Tensor | None, dim: int, scale: float, causal: str) -> Any:
@@ -97,9 +119,10 @@ def _key_scores(q: Tensor, k: Tensor, mask: Tensor | None, reduce: str, *options
 
 
 define(
-    f'linear(Tensor x, Tensor packed, Tensor? bias, int[] fields, str release="{_UNSTAMPED}")',
+    f'linear(Tensor x, Tensor packed, Tensor? bias, int[] fields, str release="{_UNSTAMPED}", '
+    "Tensor? norm=None, float norm_eps=1e-06, str? activation=None, Tensor? residual=None)",
     _linear,
-    lambda x, packed, bias, fields, *_: x.new_empty((*x.shape[:-1], fields[0])),
+    _new_product,
 )
 define(
     "softmax(Tensor x, Tensor? mask, int dim, float scale, str causal)",

@@ -17,7 +17,7 @@ def describe_for_saving(model: nn.Module) -> None:
     if transformers is None or not isinstance(model, transformers.PreTrainedModel):
         return
     forms = {
-        name: each.weight._form for name, each in model.named_modules() if isinstance(each, Linear)
+        name: each._weight._form for name, each in model.named_modules() if isinstance(each, Linear)
     }
     if any(form.gguf_type for form in forms.values()):
         forbid_saving(model, "Q4_1 or Q4_K layers")

@@ -48,11 +48,27 @@ def write(weight: Weight) -> dict[str, torch.Tensor]:
     return state
 
 
-def read(state: Mapping[str, Any], device: int) -> Weight:
+def select(state: dict[str, torch.Tensor], rows: slice) -> dict[str, torch.Tensor]:
+    """The tensors of some of a weight's outputs."""
+    n, k = state["weight_shape"].tolist()
+    part = state | {"weight_shape": torch.tensor([len(range(n)[rows]), k], device="cpu")}
+    for key in state.keys() & {"weight_packed", "weight_scale", "weight_blocks"}:
+        part[key] = state[key][rows].clone()
+    if (words := state.get("weight_zero_point")) is not None:  # eight outputs to a word
+        shifts = torch.arange(0, 32, 4, device="cpu")[:, None]
+        zeros = (words[:, None] >> shifts & 15).flatten(0, 1)[:n][rows]
+        zeros = torch.nn.functional.pad(zeros, (0, 0, 0, -len(zeros) % 8))
+        part["weight_zero_point"] = (zeros.unflatten(0, (-1, 8)) << shifts).sum(1).int()
+    return part
+
+
+def read_plain(state: Mapping[str, Any]) -> _core.Plain:
     if "weight_blocks" not in state:
-        plain = _formats.from_compressed_tensors(**{key: state[key] for key in keys_of(state)})
-    else:
-        blocks, number, shape = (state[key] for key in _GGUF)
-        names = {value: name for name, value in _formats.GGUF_TYPES.items()}
-        plain = _formats.from_gguf(blocks, names.get(int(number), number), shape)
-    return Weight(plain, device, from_torch=True)
+        return _formats.from_compressed_tensors(**{key: state[key] for key in keys_of(state)})
+    blocks, number, shape = (state[key] for key in _GGUF)
+    names = {value: name for name, value in _formats.GGUF_TYPES.items()}
+    return _formats.from_gguf(blocks, names.get(int(number), number), shape)
+
+
+def read(state: Mapping[str, Any], device: int) -> Weight:
+    return Weight(read_plain(state), device, from_torch=True)

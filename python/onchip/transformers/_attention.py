@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import causal_mask_function, prepare_padding_mask, sdpa_mask
 from transformers.utils.output_capturing import _active_collector
 
 import onchip.torch
@@ -16,6 +15,7 @@ from onchip._scores import scale_for
 from onchip.torch._attention import has_kernel
 from onchip.torch._library import wants_gradient
 from onchip.torch._sdpa import autocast, is_native
+from onchip.transformers._masks import make_mask
 
 # Ways of choosing keys that the mask does not show.
 _UNSUPPORTED = ("block_indices", "indices")
@@ -24,18 +24,6 @@ _UNSUPPORTED = ("block_indices", "indices")
 def register() -> None:
     AttentionInterface.register("onchip", attention)
     AttentionMaskInterface.register("onchip", make_mask)
-
-
-def make_mask(**options: Any) -> Any:
-    """SDPA's mask. A static cache's step makes it outside the graph, where launches count."""
-    skips = options.get("allow_is_causal_skip", True) or options.get("allow_is_bidirectional_skip")
-    if skips or options["q_length"] != 1 or options["mask_function"] is not causal_mask_function:
-        return sdpa_mask(**options)
-    first, count = options["kv_offset"], options["kv_length"]
-    kept = torch.arange(first, first + count, device=options["device"]) <= options["q_offset"]
-    if (padding := prepare_padding_mask(options["attention_mask"], count, first)) is not None:
-        kept = kept & padding[:, first : first + count]
-    return kept.view(-1, 1, 1, count).expand(options["batch_size"], -1, -1, -1)
 
 
 def attention(

@@ -18,8 +18,9 @@ from onchip._devices import as_tensor
 from onchip._formats import WIDER_GGUF_TYPES
 from onchip._weight import Weight
 from onchip.torch import quantize_
+from onchip.torch._joint import Group, pack_group
 from onchip.torch._saving import describe_for_saving
-from onchip.transformers import _configs, _surgery
+from onchip.transformers import _configs, _fusing, _surgery
 
 
 def from_pretrained(
@@ -28,6 +29,7 @@ def from_pretrained(
     device: Any = "cpu",
     dtype: Any = None,
     quantize: bool = False,
+    fuse: bool = True,
     attn_implementation: str = "onchip",
     revision: str | None = None,
     progress: bool = True,
@@ -35,7 +37,8 @@ def from_pretrained(
     """A transformers model whose 4-bit layers and attention are onchip's.
 
     `dtype` is that of activations and dense tensors; the default is the checkpoint's. With
-    `quantize`, dense linear layers are rounded to 4 bits as by `onchip.torch.quantize_`.
+    `quantize`, dense linear layers are rounded to 4 bits as by `onchip.torch.quantize_`, whose
+    `fuse` this is too.
     """
     index = _devices.resolve_for_torch("from_pretrained", device)
     checkpoint = open_checkpoint(path_or_hub_id, revision, True, gguf_model.rotary_halves)
@@ -49,7 +52,8 @@ def from_pretrained(
     needs_16_bits = index != CPU and (packed or quantize)
     dtype = _choose_dtype(dtype, config.dtype, entries, needs_16_bits)
 
-    weights, tensors = _read(entries, index, dtype, progress)
+    groups = _fusing.groups_among(config, entries) if fuse else {}
+    weights, tensors = _read(entries, groups, index, dtype, progress)
     model, report = _build(
         checkpoint.path, config, tensors, dtype=dtype, generation_config=generation
     )
@@ -61,7 +65,9 @@ def from_pretrained(
         raise _error(checkpoint.path, entries, min(unused), "the config's model has no such tensor")
 
     if quantize:
-        quantize_(model)
+        quantize_(model, fuse=fuse)
+    if fuse:
+        _fusing.fuse(model)
     describe_for_saving(model)
     model.name_or_path = model.config.name_or_path = str(path_or_hub_id)
     model.set_attn_implementation(attn_implementation)
@@ -86,13 +92,24 @@ def _choose_dtype(
 
 
 def _read(
-    entries: dict[str, Entry], device: int, dtype: torch.dtype, progress: bool
+    entries: dict[str, Entry],
+    groups: dict[str, Group],
+    device: int,
+    dtype: torch.dtype,
+    progress: bool,
 ) -> tuple[dict[str, Weight], dict[str, Tensor]]:
     """The 4-bit weights on `device`, and the dense tensors and placeholders on the CPU."""
-    weights, tensors = {}, {}
-    for name, entry in zip(entries, tracked(list(entries.values()), progress), strict=True):
+    weights: dict[str, Weight] = {}
+    tensors = {}
+    for name, entry in tracked(list(entries.items()), progress):
         if entry.quantized:
-            weights[name] = pack(entry, entry.load(), device, use_torch=True)
+            if name not in weights:
+                weights |= pack_group(
+                    name,
+                    groups,
+                    lambda each: entries[each].load(),
+                    lambda each, plain: pack(entries[each], plain, device, use_torch=True),
+                )
             tensors[name] = _surgery.placeholder(weights[name], dtype)
         else:
             # GGUF's wider types arrive as float32, too large to keep until all are read.

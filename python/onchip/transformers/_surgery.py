@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from onchip._checkpoint.entries import Entry
 from onchip._weight import Weight
 from onchip.torch import Linear
+from onchip.torch._joint import linear_for
 from onchip.torch._saving import forbid_saving
 
 
@@ -49,7 +50,7 @@ def install(
             # AutoGPTQ writes zeros for a layer that has no bias.
             if bias is None and stored is not None and stored.any():
                 bias = stored.to(tensors[source].dtype)
-            model.set_submodule(name, Linear(weights[source], bias))
+            model.set_submodule(name, linear_for(weights[source], bias))
             used.add(f"{name}.bias")
 
     # The rest were left out on purpose, are reported as unexpected, or were merged into others.

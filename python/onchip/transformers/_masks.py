@@ -1,0 +1,44 @@
+"""Masks for a static cache's step. The GPU waits for whatever is made outside the step's graph."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import StaticCache
+from transformers.masking_utils import (
+    causal_mask_function,
+    create_masks_for_generate,
+    prepare_padding_mask,
+    sdpa_mask,
+)
+
+
+def make_mask(**options: Any) -> Any:
+    """SDPA's mask, in fewer launches for one query."""
+    skips = options.get("allow_is_causal_skip", True) or options.get("allow_is_bidirectional_skip")
+    if skips or options["q_length"] != 1 or options["mask_function"] is not causal_mask_function:
+        return sdpa_mask(**options)
+    first, count = options["kv_offset"], options["kv_length"]
+    kept = torch.arange(first, first + count, device=options["device"]) <= options["q_offset"]
+    if (padding := prepare_padding_mask(options["attention_mask"], count, first)) is not None:
+        kept = kept & padding[:, first : first + count]
+    return kept.view(-1, 1, 1, count).expand(options["batch_size"], -1, -1, -1)
+
+
+def masks_for_generate(
+    config: Any, inputs_embeds: Tensor, attention_mask: Any, past_key_values: Any, **options: Any
+) -> Any:
+    """For a step, only gives the padding a fixed length. The model then makes the mask itself."""
+    if (
+        inputs_embeds.shape[1] == 1
+        and attention_mask is not None
+        and type(past_key_values) is StaticCache
+        and not any(past_key_values.is_sliding)
+        and config._attn_implementation == "onchip"
+    ):
+        return prepare_padding_mask(attention_mask, *past_key_values.get_mask_sizes(1, 0))
+    return create_masks_for_generate(
+        config, inputs_embeds, attention_mask, past_key_values, **options
+    )
