@@ -75,6 +75,7 @@ if(ONCHIP_WITH_CUDA)
     cuda/backend.cpp
     cuda/decode/decode.cpp
     cuda/decode/kernels.cu
+    cuda/fused/linear.cpp
     cuda/gemm/gemm.cpp
     cuda/gemm/kernels_bfloat16.cu
     cuda/gemm/kernels_float16.cu
@@ -93,8 +94,11 @@ if(ONCHIP_WITH_CUDA)
     cuda/runtime/tensor_map.cpp
     cuda/softmax/kernels.cu
     cuda/softmax/softmax.cpp)
+  file(GLOB token_sources CONFIGURE_DEPENDS cuda/tokens/*.cu)
   onchip_portable_sources(onchip_internal
     cuda/decode/kernels_portable.cu
+    cuda/fused/passes.cu
+    ${token_sources}
     cuda/gemm/reorder.cu
     cuda/linear_portable/kernels_bfloat16.cu
     cuda/linear_portable/kernels_float16.cu
