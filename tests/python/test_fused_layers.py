@@ -271,6 +271,13 @@ def test_generation_with_left_padding(device, family, cache):
         assert_near(torch.stack(result.logits, 1)[row], expected)
 
 
+def test_a_static_cache_without_padding(device):
+    model, ids = quantize_(dense(device)), IDS.to(device)
+    options = {"max_new_tokens": 3, "output_logits": True, "return_dict_in_generate": True}
+    result = model.generate(ids, cache_implementation="static", disable_compile=True, **options)
+    assert_near(torch.stack(result.logits, 1), model(result.sequences[:, :-1]).logits[:, -3:])
+
+
 def test_a_compiled_model_is_fused_and_notices_a_replaced_module(device):
     (model, plain), ids, products = twins(device), IDS.to(device), []
 

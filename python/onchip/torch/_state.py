@@ -58,7 +58,7 @@ def select(state: dict[str, torch.Tensor], rows: slice) -> dict[str, torch.Tenso
         shifts = torch.arange(0, 32, 4, device="cpu")[:, None]
         zeros = (words[:, None] >> shifts & 15).flatten(0, 1)[:n][rows]
         zeros = torch.nn.functional.pad(zeros, (0, 0, 0, -len(zeros) % 8))
-        part["weight_zero_point"] = (zeros.unflatten(0, (-1, 8)) << shifts).sum(1).int()
+        part["weight_zero_point"] = (zeros.view(-1, 8, words.shape[1]) << shifts).sum(1).int()
     return part
 
 

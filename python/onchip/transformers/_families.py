@@ -34,11 +34,15 @@ class Family(NamedTuple):
     activation: Any
 
 
+def module_of(name: str) -> str:
+    return f"transformers.models.{name}.modeling_{name}"
+
+
 def family_named(name: str) -> Family | None:
     """None for another family, or if this one's code was changed or patched."""
     if name not in NAMES:
         return None
-    code = importlib.import_module(f"transformers.models.{name}.modeling_{name}")
+    code = importlib.import_module(module_of(name))
     kinds: dict[str, Any] = {role: getattr(code, name.title() + role, None) for role in _DIGESTS}
     if all(kind and _digest(kind.forward, role) in _DIGESTS[role] for role, kind in kinds.items()):
         return Family._make([*kinds.values(), ACT2CLS["silu"]])

@@ -13,7 +13,7 @@ from onchip._checkpoint.entries import Entry
 from onchip.torch._joint import Group, Part
 from onchip.torch._linear import Linear
 from onchip.transformers import _layer
-from onchip.transformers._families import NAMES, Family, family_named
+from onchip.transformers._families import NAMES, Family, family_named, module_of
 from onchip.transformers._masks import masks_for_generate
 
 
@@ -36,7 +36,8 @@ def fuse(model: Any) -> None:
     for _, layer, fused in _layers(model):
         if any(isinstance(each, Part) for each in layer.modules()):
             layer.__class__ = fused
-    if type(model).__module__ in [f"transformers.models.{each}.modeling_{each}" for each in NAMES]:
+    known = type(model).__module__ in map(module_of, NAMES)
+    if known and not hasattr(model, "create_masks_for_generate"):  # transformers' own hook
         model.create_masks_for_generate = masks_for_generate
 
 
@@ -56,10 +57,12 @@ def _groups(
 
 def _layers(model: nn.Module) -> Iterator[tuple[str, Any, type]]:
     for name, module in model.named_modules():
-        family = family_named(_family_of(type(module)))
-        if family and type(module) in (family.layer, _fused(family)):
-            if type(module.self_attn) is family.attention:
-                yield name, module, _fused(family)
+        if (
+            (family := family_named(_family_of(type(module))))
+            and type(module) in (family.layer, _fused(family))
+            and type(module.self_attn) is family.attention
+        ):
+            yield name, module, _fused(family)
 
 
 def _family_of(layer: type) -> str:

@@ -101,13 +101,15 @@ class _Projected:
 def _fits(x: Tensor, norm: Any, parts: tuple[Any, ...], last: Any) -> bool:
     """Whether `parts` are one joint in its order, and nothing would miss being called."""
     for place, part in enumerate(parts):
-        if not _is_plain(part, Part) or part._place != place or part._joint is not parts[0]._joint:
+        if not _is_plain(part, Part) or part._place != place:
+            return False
+        if part._buffers["_packed"] is not parts[0]._buffers["_packed"]:
             return False
     weight = norm._parameters["weight"]
     return _is_plain(last, Linear) and weight.dtype is x.dtype and not wants_gradient(x, weight)
 
 
-def _is(module: Any, kind: type) -> bool:
+def _is(module: Any, kind: Any) -> bool:
     return (
         type(module) is kind
         and callable(module.forward)  # older compilers watch only attributes that are read
@@ -116,7 +118,7 @@ def _is(module: Any, kind: type) -> bool:
     )
 
 
-def _is_plain(module: Any, kind: type) -> bool:
+def _is_plain(module: Any, kind: Any) -> bool:
     return _is(module, kind) and not module._forward_hooks
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import torch
-from torch import Tensor
 from transformers import StaticCache
 from transformers.masking_utils import (
     causal_mask_function,
@@ -27,18 +26,15 @@ def make_mask(**options: Any) -> Any:
     return kept.view(-1, 1, 1, count).expand(options["batch_size"], -1, -1, -1)
 
 
-def masks_for_generate(
-    config: Any, inputs_embeds: Tensor, attention_mask: Any, past_key_values: Any, **options: Any
-) -> Any:
+def masks_for_generate(**options: Any) -> Any:
     """For a step, only gives the padding a fixed length. The model then makes the mask itself."""
+    cache = options.get("cache", options.get("past_key_values"))  # its name depends on the release
     if (
-        inputs_embeds.shape[1] == 1
-        and attention_mask is not None
-        and type(past_key_values) is StaticCache
-        and not any(past_key_values.is_sliding)
-        and config._attn_implementation == "onchip"
+        type(cache) is StaticCache
+        and options["inputs_embeds"].shape[1] == 1
+        and options.get("block_sequence_ids") is None
+        and options["config"]._attn_implementation == "onchip"
+        and not any(cache.is_sliding)
     ):
-        return prepare_padding_mask(attention_mask, *past_key_values.get_mask_sizes(1, 0))
-    return create_masks_for_generate(
-        config, inputs_embeds, attention_mask, past_key_values, **options
-    )
+        return prepare_padding_mask(options["attention_mask"], *cache.get_mask_sizes(1, 0))
+    return create_masks_for_generate(**options)
