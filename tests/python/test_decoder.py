@@ -18,6 +18,7 @@ from decoders import (
     errors_by_step,
     prompt_of,
     rounded,
+    worst_distance,
     write_model,
 )
 from layers import assert_equal, random_blocks
@@ -347,4 +348,5 @@ def test_a_few_layers_of_a_real_model(load_anywhere, trimmed_model):
     config = json.loads((trimmed_model / "config.json").read_text())
     dense = {name: values_of(each) for name, each in onchip.load_checkpoint(trimmed_model).items()}
     model = dense_model(config, dense)
-    assert_matches(load_anywhere(trimmed_model), model, prompt_of(70, VOCABULARY), count=20)
+    decoder = load_anywhere(trimmed_model)
+    assert_matches(decoder, model, prompt_of(70, VOCABULARY), count=20, measure=worst_distance)
