@@ -112,7 +112,8 @@ TEST_F(TokensTest, TeamsOfEverySizeDrawTheReferencesTokens) {
     const double floor = dice.one_of({-9.0, -9.0, 1.0});
     const bool ties = dice.below(4) == 0;
     change_values(logits, [&](double value) {
-      return value < floor ? -INFINITY : shift + (ties ? std::round(value) : 3 * value);
+      if (value < floor) return -HUGE_VAL;
+      return shift + (ties ? std::round(value) : 3 * value);
     });
     const Sampling sampling{dice.one_of({0.0, 1e-300, 0.3, 0.7, 1.0, 1.0}),
                             dice.one_of<int64_t>({0, 0, 1, 50, 5000, INT64_MAX}),
@@ -146,13 +147,14 @@ TEST_F(TokensTest, OneNanOrInfinityAnywhereGivesNoToken) {
 TEST_F(TokensTest, AdvanceFollowsTheHostsRule) {
   Dice dice;
   for (const bool stops : {false, true}) {
-    std::vector<int32_t> values[2];
+    std::vector<int32_t> chosen;
+    std::vector<int32_t> counts;
     for (int i = 0; i < 300; ++i) {
-      values[0].push_back(dice.one_of({kNoToken, 0, 4, 5, 6, INT32_MIN}));
-      values[1].push_back(dice.one_of({0, 1, 9, 10, -3, INT32_MAX}));
+      chosen.push_back(dice.one_of({kNoToken, 0, 4, 5, 6, INT32_MIN}));
+      counts.push_back(dice.one_of({0, 1, 9, 10, -3, INT32_MAX}));
     }
-    Integers tokens(values[0]);
-    Integers lengths(values[1]);
+    Integers tokens(chosen);
+    Integers lengths(counts);
     Integers stop_tokens({9, 8, 7, 6, 4});
     AdvanceProblem gpu{tokens.on_gpu(), lengths.on_gpu(), stop_tokens.on_gpu(), 10};
     AdvanceProblem host{tokens.on_host(), lengths.on_host(), stop_tokens.on_host(), 10};
