@@ -22,8 +22,10 @@ def make_mask(**options: Any) -> Any:
     first, count = options["kv_offset"], options["kv_length"]
     kept = torch.arange(first, first + count, device=options["device"]) <= options["q_offset"]
     if (padding := prepare_padding_mask(options["attention_mask"], count, first)) is not None:
-        kept = kept & padding[:, first : first + count]
-    return kept.view(-1, 1, 1, count).expand(options["batch_size"], -1, -1, -1)
+        kept = (kept & padding[:, first : first + count]).contiguous()
+    # as_strided makes Inductor store it once; after a view it computes it again for each layer.
+    batch = options["batch_size"]
+    return kept.as_strided((batch, 1, 1, count), (kept.expand(batch, count).stride(0), 0, 0, 1))
 
 
 def masks_for_generate(**options: Any) -> Any:
