@@ -70,7 +70,7 @@ def _results(device: str, dtype: str) -> Results:
         return chain(_linear(device, dtype, "cpu"), scores)
     ops = "softmax", "attention_probs", "attention_key_scores", "attention"
     results = _linear(device, dtype, device), _scores(device, dtype, ops), _paged(device, dtype)
-    return chain(*results, _decoding(dtype) if device == "cpu" else ())
+    return chain(*results, _decoding(device, dtype))
 
 
 def _linear(device: str, dtype: str, memory: str) -> Results:
@@ -93,32 +93,33 @@ def _scores(memory: str, dtype: str, ops: tuple[str, ...], **options: str) -> Re
 def _paged(device: str, dtype: str) -> Results:
     q = _samples.activations((2, 8, 1, 64), dtype, device)
     k, v = _samples.activations((2, 100, 2, 16, 64), dtype, device)
-    table = _samples.indices(np.arange(200).reshape(2, -1) * 7 % 100, device)
-    lengths = _samples.indices(np.array([1500, 13]), device)
+    table = _samples.placed(np.arange(200).reshape(2, -1) * 7 % 100, device)
+    lengths = _samples.placed(np.array([1500, 13]), device)
     y, exact = (
         each.paged_attention(q, k, v, table, lengths) for each in (onchip, onchip.reference)
     )
     yield "paged_attention", "1500 and 13 keys, pages of 16", y, exact
 
 
-def _decoding(dtype: str) -> Results:
+def _decoding(device: str, dtype: str) -> Results:
     def compare(
         op: str, case: str, *arrays: Array, **options: Any
     ) -> tuple[str, str, Array, Array]:
         y, exact = (getattr(each, op)(*arrays, **options) for each in (onchip, onchip.reference))
         return op, case, y, exact
 
-    x, dense = np.split(_samples.activations((303, 512), dtype, "cpu"), [3])
-    fusions = {"norm": dense[0], "activation": "swiglu", "residual": x}
-    yield compare(
-        "linear", "norm, SwiGLU, residual", x, Layer(LayerSpec(512, 1024)).weight, **fusions
-    )
+    rows = _samples.activations((303, 512), dtype, device)
+    x, dense = rows[:3], rows[3:]
+    w = Layer(LayerSpec(512, 1024)).weight.to(device)
+    yield compare("linear", "norm", x, w, norm=dense[0])
+    yield compare("linear", "SwiGLU, residual", x, w, activation="swiglu", residual=x)
     yield compare("output_head", "M = 3, 512 x 300, norm", x, dense, norm=dense[0])
     op, case, tokens, exact = compare("sample", "top-k and top-p", dense, top_k=40, top_p=0.9)
-    yield op, case, tokens.astype(dtype), exact
+    yield op, case, _samples.to_float64(tokens).astype(np.float32), exact
 
-    pages = _samples.activations((3, 1, 2, 16, 64), dtype, "cpu")
-    q, k, v = pages[0, :, :, :9].reshape(3, 1, 2, 3, 64)
-    fusions = {"k": k, "v": v, "q_norm": x[0, :64], "inv_freq": np.ones(32, np.float32)}
-    cache = pages[1], pages[2], np.array([[0]]), np.array([12])
-    yield compare("paged_attention", "norm, RoPE, append", q, *cache, **fusions)
+    pages = _samples.activations((3, 1, 2, 16, 64), dtype, device)
+    q, k, v = pages[0, :, :, :3].reshape(3, 1, 2, 1, 64)
+    inv_freq = _samples.placed(np.ones(32, np.float32), device)
+    table, lengths = (_samples.placed(np.array(each), device) for each in ([[0]], [12]))
+    fusions = {"k": k, "v": v, "q_norm": x[0, :64], "inv_freq": inv_freq}
+    yield compare("paged_attention", "norm, RoPE, append", q, *pages[1:], table, lengths, **fusions)

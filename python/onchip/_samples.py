@@ -68,8 +68,8 @@ def activations(shape: tuple[int, ...], dtype: str, device: str) -> Array:
     return torch.from_numpy(values).to(device, getattr(torch, dtype))
 
 
-def indices(values: npt.NDArray[Any], device: str) -> Array:
-    return values if device == "cpu" else _devices.import_torch().from_numpy(values).to(device)
+def placed(values: npt.NDArray[Any], device: str) -> Array:
+    return _devices.place(values, _devices.resolve(device))
 
 
 def to_float64(array: Array) -> npt.NDArray[np.float64]:

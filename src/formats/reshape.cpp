@@ -19,6 +19,12 @@ struct Rows {
   [[nodiscard]] int64_t target(int64_t i) const { return to + i * step; }
 };
 
+template <class T>
+void copy_elements(const void* from, void* to, Rows rows) {
+  for (int64_t i = 0; i < rows.count; ++i)
+    static_cast<T*>(to)[rows.target(i)] = static_cast<const T*>(from)[rows.from + i];
+}
+
 // The target may have wider scales, and zero points where the source is symmetric.
 void copy_tables(const PlainWeight& from, int64_t from_group, const PlainWeight& to,
                  int64_t to_group, const Rows& rows) {
@@ -30,10 +36,9 @@ void copy_tables(const PlainWeight& from, int64_t from_group, const PlainWeight&
     }
   }
   const DType dtype = from.spec().scale_dtype;
-  if (dtype == to.spec().scale_dtype && rows.step == 1) {
-    std::copy_n(from.scales(from_group) + rows.from * size_of(dtype), rows.count * size_of(dtype),
-                to.scales(to_group) + rows.to * size_of(dtype));
-    return;
+  if (dtype == to.spec().scale_dtype) {
+    const auto copy = size_of(dtype) == 2 ? copy_elements<uint16_t> : copy_elements<uint32_t>;
+    return copy(from.scales(from_group), to.scales(to_group), rows);
   }
   for (int64_t i = 0; i < rows.count; ++i) {
     store_real(to.scales(to_group), to.spec().scale_dtype, rows.target(i),
@@ -43,11 +48,8 @@ void copy_tables(const PlainWeight& from, int64_t from_group, const PlainWeight&
 
 void copy_rows(const PlainWeight& from, const PlainWeight& to, const Rows& rows) {
   parallel_for(ceil_div(to.spec().k, kNibblesPerWord), rows.count, [&](int64_t begin, int64_t end) {
-    for (int64_t word = begin; word < end; ++word) {
-      const uint32_t* source = from.codes(word) + rows.from;
-      uint32_t* target = to.codes(word);
-      for (int64_t i = 0; i < rows.count; ++i) target[rows.target(i)] = source[i];
-    }
+    for (int64_t word = begin; word < end; ++word)
+      copy_elements<uint32_t>(from.codes(word), to.codes(word), rows);
   });
   parallel_for(to.spec().num_groups, rows.count, [&](int64_t begin, int64_t end) {
     for (int64_t group = begin; group < end; ++group) copy_tables(from, group, to, group, rows);

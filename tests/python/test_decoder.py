@@ -238,7 +238,7 @@ def test_a_step_samples_as_the_operation_does(llama):
     decoder, options = llama[0], {"temperature": 0.8, "top_k": 20, "top_p": 0.9, "seed": 7}
     steps = decoder.generate(torch.tensor([4, 2]), 10, **options, return_logits=True)
     for length, (token, logits) in enumerate(steps, 2):
-        counters = _samples.indices(np.array([length]), decoder.device)
+        counters = _samples.placed(np.array([length]), decoder.device)
         assert onchip.sample(logits[None], **options, counters=counters).tolist() == [token]
     assert length == 11
     assert list(decoder.generate([1], 20, 1.0)) != list(decoder.generate([1], 20, 1.0))

@@ -69,7 +69,9 @@ def test_batch_invariance(gpu, names):
     whole = onchip.linear(x, w, batch_invariant=True, **options)
     for m in 1, 9:
         if "residual" in options:
-            options = options | {"residual": options_for(gpu, names, x, 512, "float16")["residual"][:m]}
+            options = options | {
+                "residual": options_for(gpu, names, x, 512, "float16")["residual"][:m]
+            }
         assert_equal(onchip.linear(x[:m], w, batch_invariant=True, **options), whole[:m])
 
 

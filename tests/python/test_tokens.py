@@ -22,7 +22,7 @@ def sampler_on(device):
     """onchip.sample, with NumPy arrays in and out."""
 
     def placed(array):
-        return None if array is None else _samples.indices(np.array(array), device)
+        return None if array is None else _samples.placed(np.array(array), device)
 
     def sample(logits, counters=None, **options):
         return host(onchip.sample(placed(logits), counters=placed(counters), **options)).astype(int)
