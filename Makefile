@@ -72,4 +72,4 @@ format: $(VENV)/ready
 clean:
 	rm -rf build dist python/onchip/*.so
 
-include tools/cpu-tests.mk tools/tenstorrent-tests.mk
+include tools/cpu-tests.mk tools/tenstorrent-tests.mk tools/vllm-tests.mk

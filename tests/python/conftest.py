@@ -58,6 +58,16 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
+def produced():
+    """Made now, with the network, unless it exists."""
+    from produce import produce
+
+    if not (folder := _folder_from("ONCHIP_TEST_PRODUCED")).exists():
+        produce(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def real_model():
     """From the hub, where the producers' tests, which use it too, are switched on."""
     from produce import MODEL

@@ -1,8 +1,5 @@
 """Checkpoints that GPTQModel, llm-compressor and llama.cpp wrote; see produce.py."""
 
-import os
-from pathlib import Path
-
 import numpy as np
 import pytest
 import torch
@@ -10,18 +7,7 @@ import torch
 import onchip
 from models import distance, logits_of
 from onchip.torch import Linear
-from produce import FOLDERS, GGUF_TYPES, IDS, produce
-
-
-@pytest.fixture(scope="module")
-def produced():
-    """Made now, with the network, unless it exists."""
-    if not os.environ.get("ONCHIP_TEST_PRODUCED"):
-        pytest.skip("ONCHIP_TEST_PRODUCED is not set")
-    folder = Path(os.environ["ONCHIP_TEST_PRODUCED"])
-    if not folder.exists():
-        produce(folder)
-    return folder
+from produce import FOLDERS, GGUF_TYPES, IDS
 
 
 @pytest.mark.timeout(1200)

@@ -48,6 +48,10 @@ class Config:
     file: Path | None
     options: Options
 
+    @classmethod
+    def of(cls, file: Path, options: Any) -> Config:
+        return cls(file, _normalized(options, _SYNONYMS))
+
     @property
     def method(self) -> str:
         return str(self.options.get("quant_method", "")).replace("_", "-")
@@ -94,7 +98,7 @@ def read_config(folder: Path) -> Config:
             for holder in model, _normalized(_get(model, "text_config", dict, {})):
                 for key in "quantization_config", "compression_config":
                     if config.file is None and (found := _get(holder, key, dict)):
-                        config = Config(file, _normalized(found, _SYNONYMS))
+                        config = Config.of(file, found)
     for name, method in _SIDE_FILES.items():
         if (file := folder / name).exists():
             with blaming(file):

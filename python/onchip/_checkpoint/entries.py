@@ -7,9 +7,12 @@ import dataclasses
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from onchip._arrays import Array
+
+if TYPE_CHECKING:
+    from onchip._checkpoint.config import Scheme
 
 
 class CheckpointError(ValueError):
@@ -50,6 +53,9 @@ class Entry:
     shape: tuple[int, ...] = ()  # if it is dense
     read: Callable[[], Array] | None = None  # gives a _core.Plain if it is quantized
     refusal: str = ""  # why there is no `read`
+    # Of a quantized layer in safetensors files: its tensors, by the rest of their names.
+    scheme: Scheme | None = None
+    parts: dict[str, Entry] = dataclasses.field(default_factory=dict, compare=False)
 
     def error(self, reason: str) -> CheckpointError:
         return CheckpointError(f"{self.file}: {self.name}: {reason}")

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterable, Iterator
 
 from onchip import _core, _formats
+from onchip._arrays import Array
 from onchip._checkpoint.config import Config, Scheme
 from onchip._checkpoint.entries import Entry
 
@@ -93,7 +94,8 @@ def _layer(module: str, parts: Parts, bias: Entry | None, config: Config) -> Ent
     except ValueError as error:
         return layer(format=config.method or "unknown", refusal=str(error))
     name = _METHODS[scheme.method][0] + " v2" * (scheme.version == 2)
-    return layer(format=name, read=functools.partial(_read, parts, bias, scheme))
+    read = functools.partial(_read, parts, bias, scheme)
+    return layer(format=name, read=read, scheme=scheme, parts=parts)
 
 
 def _check_parts(module: str, parts: Parts, scheme: Scheme) -> None:
@@ -112,6 +114,18 @@ def _check_parts(module: str, parts: Parts, scheme: Scheme) -> None:
 
 def _read(parts: Parts, bias: Entry | None, scheme: Scheme) -> _core.Plain:
     tensors = {part: each.load() for part, each in parts.items()}
+    plain = convert(tensors, scheme, next(iter(parts.values())).file)
+    form = plain.form()
+    if scheme.group_size is not None:
+        indexed = any(part.endswith("g_idx") for part in parts)
+        check_groups(form.k, form.num_groups, scheme.group_size, indexed)
+    if bias is not None and (bias.shape != (form.n,) or bias.format not in _FLOATS):
+        raise ValueError(f"its bias is {bias.format} {list(bias.shape)}, but N is {form.n}")
+    return plain
+
+
+def convert(tensors: dict[str, Array], scheme: Scheme, source: object) -> _core.Plain:
+    """`source` names the checkpoint in a warning."""
     if scheme.method == "gptq":
         plain = _formats.from_gptq(**tensors, group_size=scheme.group_size, version=scheme.version)
     elif scheme.method == "awq":
@@ -119,36 +133,34 @@ def _read(parts: Parts, bias: Entry | None, scheme: Scheme) -> _core.Plain:
     else:
         plain = _formats.from_compressed_tensors(**tensors, group_size=scheme.group_size)
 
-    form = plain.form()
-    if scheme.group_size is not None:
-        indexed = any(part.endswith("g_idx") for part in parts)
-        _check_groups(form, scheme.group_size, indexed)
-    if scheme.symmetric and form.zero_points:
+    if scheme.symmetric and plain.form().zero_points:
         raise ValueError(
             plain.warning or "the config says that it is symmetric, but its zero points are not"
         )
-    if bias is not None and (bias.shape != (form.n,) or bias.format not in _FLOATS):
-        raise ValueError(f"its bias is {bias.format} {list(bias.shape)}, but N is {form.n}")
     if plain.warning is not None and not scheme.trusted_zeros:
         # The same words for every layer, so that Python shows them once.
         warnings.warn(
-            f"{parts['qzeros'].file}: some zero points look damaged, as AutoGPTQ leaves them when "
+            f"{source}: some zero points look damaged, as AutoGPTQ leaves them when "
             "one is 0, or written for another checkpoint_format; `onchip inspect` lists the layers",
             stacklevel=1,
         )
     return plain
 
 
-def _check_groups(form: _core.Form, group_size: int, indexed: bool) -> None:
+def count_groups(k: int, group_size: int) -> int:
+    return 1 if group_size == -1 else -(-k // group_size)
+
+
+def check_groups(k: int, num_groups: int, group_size: int, indexed: bool) -> None:
     """What a single layer may be, but a checkpoint with this group size is not."""
-    needed = 1 if group_size == -1 else -(-form.k // group_size)
-    if form.num_groups != needed:
+    needed = count_groups(k, group_size)
+    if num_groups != needed:
         raise ValueError(
-            f"it has {form.num_groups} groups, but K = {form.k} with the config's group_size "
+            f"it has {num_groups} groups, but K = {k} with the config's group_size "
             f"{group_size} needs {needed}"
         )
     # A wrong size can fit too, with a short last group.
-    whole, rest = divmod(form.k, max(needed, 1))
+    whole, rest = divmod(k, max(needed, 1))
     if not indexed and needed > 1 and not rest and whole.bit_count() == 1 and whole != group_size:
         raise ValueError(
             f"the config's group_size is {group_size}, but its shapes are those of {whole}"

@@ -7,6 +7,7 @@ import functools
 import json
 import math
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -69,17 +70,23 @@ def _tensors_in(file: Path, reader: _Reader) -> list[Entry]:
     tensors = []
     for name in handle.keys():  # noqa: SIM118
         header = handle.get_slice(name)
-        dtype, shape = header.get_dtype(), tuple(header.get_shape())
-        bits = re.search(r"\d+", dtype)
-        nbytes = math.prod(shape) * (int(bits[0]) if bits else 8) // 8
-        tensor = functools.partial(
-            Entry, name, file, _DTYPES.get(dtype, dtype), nbytes, shape=shape
-        )
-        if dtype in _DTYPES:
-            tensors.append(tensor(read=functools.partial(reader.read, file, name)))
-        else:
-            tensors.append(tensor(refusal=f"it is {dtype}, which onchip does not read"))
+        read = functools.partial(reader.read, file, name)
+        tensors.append(tensor_entry(name, file, header.get_dtype(), header.get_shape(), read))
     return tensors
+
+
+def tensor_entry(
+    name: str, file: Path, dtype: str, shape: list[int], read: Callable[[], Array] | None = None
+) -> Entry:
+    """From the fields of a header."""
+    bits = re.search(r"\d+", dtype)
+    nbytes = math.prod(shape) * (int(bits[0]) if bits else 8) // 8
+    entry = functools.partial(
+        Entry, name, file, _DTYPES.get(dtype, dtype), nbytes, shape=tuple(shape)
+    )
+    if dtype in _DTYPES:
+        return entry(read=read)
+    return entry(refusal=f"it is {dtype}, which onchip does not read")
 
 
 def _indexed(index: Path, reader: _Reader) -> list[Entry]:
