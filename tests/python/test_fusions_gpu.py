@@ -1,4 +1,4 @@
-"""What only a GPU can show of the fusions: each route through its kernels, and unchecked indices."""
+"""What only a GPU can show of the fusions: each route through its kernels, and bad indices."""
 
 import numpy as np
 import pytest

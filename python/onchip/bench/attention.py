@@ -58,7 +58,7 @@ def _cache(lengths: list[int], args: argparse.Namespace, device: str) -> list[Ar
         shape[1]
     )
     pages = [each.swapaxes(1, 2) for each in _pair(shape, args.dtype, device)]
-    return [*pages, _samples.placed(table, device), _samples.indices(np.array(lengths), device)]
+    return [*pages, _samples.placed(table, device), _samples.placed(np.array(lengths), device)]
 
 
 def _pair(shape: tuple[int, ...], dtype: str, device: str) -> list[Array]:
