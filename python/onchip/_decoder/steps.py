@@ -49,7 +49,7 @@ class _Queue:
 
     def __init__(self, batch: Batch) -> None:
         torch = _devices.import_torch()
-        self._batch, self._cuda = batch, torch.cuda
+        self._batch, self._torch, self._cuda = batch, torch, torch.cuda
         self._stream = torch.cuda.current_stream(batch.device)
         self._copy_stream = torch.cuda.Stream(batch.device)
         self._computed = [torch.cuda.Event() for _ in range(TURNS)]
@@ -95,7 +95,7 @@ class _Queue:
         if self._graphs[turn] is None:
             # Streams come from a pool for each priority, so this is no other queue's copy stream.
             stream = self._cuda.Stream(self._batch.device, priority=-1)
-            with _CAPTURE_LOCK, self._cuda.stream(stream):
+            with _CAPTURE_LOCK, self._cuda.stream(stream), self._torch.inference_mode(False):
                 # torch.cuda.graph() would wait for the GPU and empty the allocator's cache. In a
                 # stricter mode, another thread or the collector could spoil the capture.
                 graph = self._cuda.CUDAGraph()

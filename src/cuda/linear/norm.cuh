@@ -77,7 +77,7 @@ class Measurer {
     }
   }
 
-  // A factor of NaN has the token done again, as does any other sum that is not finite.
+  // An infinite factor has the token done again, like any sum that is not finite. NaN stays.
   __device__ void publish_factors() const {
     const float2 own = {own_token([](const Sums& sums, int i) { return sums.squares[i]; }, 2),
                         own_token([](const Sums& sums, int) { return sums.products; }, 1)};
@@ -87,7 +87,7 @@ class Measurer {
                               total.y * p_.per_input >= kLeastMeanProduct;
     const bool is_right = keeps_digits && 1e-30F <= mean && mean <= 1e37F;
     if (block_.lane < kMaxBlockTokens)
-      block_.factors()[block_.lane] = is_right ? rsqrtf(mean) : NAN;
+      block_.factors()[block_.lane] = is_right || isnan(mean) ? rsqrtf(mean) : INFINITY;
     block_.factors_ready().arrive();
   }
 
@@ -96,7 +96,7 @@ class Measurer {
 
   // Below this mean square, weighted inputs lose digits among fp16's subnormals. A quarter of them
   // is enough for a lower bound.
-  static constexpr float kLeastMeanProduct = 0x1p-27F;
+  static constexpr float kLeastMeanProduct = 0x1p-29F;
 
   // Tokens times their transpose: the diagonal has their squares.
   struct Sums {
@@ -176,25 +176,37 @@ __device__ float2 redo_normed(const LinearParams& p, int row, int token) {
   const char* record = p.w.records + int64_t{row / kTileRows} * p.w.record_bytes;
   const auto* x = reinterpret_cast<const Element*>(address_in(p.x, token, 0));
   const auto* weights = reinterpret_cast<const Element*>(p.norm.weights.data);
-  double sums[2] = {};
-  double squares = 0;
+  using Real = std::conditional_t<std::is_same_v<Element, __half>, float, double>;
+  constexpr int kPiece = kVectorBytes / 2;
+  Real sums[2] = {};
+  Real squares = 0;
 #pragma unroll 1
-  for (int input = 0; input < p.k; ++input) {
-    const int slot = input % kUnitSlots;
-    if (slot == 0 && input > 0) record += int64_t{p.plan.num_tiles} * p.w.record_bytes;
+  for (int first = 0; first < p.k; first += kPiece) {
+    const int slot = first % kUnitSlots;
+    if (slot == 0 && first > 0) record += int64_t{p.plan.num_tiles} * p.w.record_bytes;
     const int run = slot / (kRunSteps * kStepSlots);
-    const uint32_t word = reinterpret_cast<const uint32_t*>(
-        record)[code_word(slot / kStepSlots, code_lane(2 * quad, slot))];
     const int zeros = p.has_zeros ? record[p.w.zeros_offset + run * kRunZeroBytes + quad] : kEights;
-    const double value = static_cast<float>(x[input]);
-    squares += value * value;
+    const auto values = Packet<Element, kPiece>::at(x + first);
+    const auto gains = Packet<Element, kPiece>::at(weights + first);
+    Real parts[2] = {};
+    Real own_squares = 0;
+#pragma unroll
+    for (int i = 0; i < kPiece; ++i) {
+      const uint32_t word = reinterpret_cast<const uint32_t*>(
+                                record)[code_word(slot / kStepSlots, code_lane(2 * quad, i))] >>
+                            4 * code_nibble(0, slot);
+      const Real value = values[i];
+      own_squares += value * value;
+      for (int odd = 0; odd < 2; ++odd) {
+        const int code = word >> 4 * code_nibble(odd, i) & 0xf;
+        parts[odd] += value * gains[i] * (code - (zeros >> 4 * odd & 0xf));
+      }
+    }
+    squares += own_squares;
     for (int odd = 0; odd < 2; ++odd) {
-      const int code = (word >> 4 * code_nibble(odd, slot) & 0xf);
-      const float scale = load_real(record + kCodeBytes + run * p.w.scales.run_bytes +
-                                        (2 * quad + odd) * p.w.scales.element_bytes,
-                                    p.w.scales.dtype);
-      sums[odd] +=
-          value * static_cast<float>(weights[input]) * scale * (code - (zeros >> 4 * odd & 0xf));
+      sums[odd] += parts[odd] * load_real(record + kCodeBytes + run * p.w.scales.run_bytes +
+                                              (2 * quad + odd) * p.w.scales.element_bytes,
+                                          p.w.scales.dtype);
     }
   }
   const double factor = rms_factor(squares, p.norm) / Format<Element>::kGain;
@@ -211,7 +223,9 @@ __device__ float4 finish_norm(const LinearParams& p, const Block& block, float4 
   if (__builtin_expect(!isfinite(sum.x + sum.y + sum.z + sum.w), false)) {
 #pragma unroll 1
     for (int second = 0; second < min(2, p.m - token); ++second) {
-      if (isfinite(second == 0 ? sum.x + sum.z : sum.y + sum.w)) continue;
+      if (isfinite(second == 0 ? sum.x + sum.z : sum.y + sum.w) ||
+          isnan(second == 0 ? factors.x : factors.y))
+        continue;
       const float2 rows = redo_normed<Element, Tile::kRunSteps>(p, row, token + second);
       sum =
           second == 0 ? float4{rows.x, sum.y, rows.y, sum.w} : float4{sum.x, rows.x, sum.z, rows.y};
