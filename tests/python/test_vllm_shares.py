@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -139,6 +140,18 @@ def test_a_reload_reaches_graphs(tmp_path, device, format, compiled):
     assert_close(run(), -exact)
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_batch_invariance_reaches_the_kernel(tmp_path, device, compiled):
+    layer = Rank(Model.random().write(tmp_path), DOWN, device)
+    layer.share.batch_invariant = True
+    torch.compiler.reset()
+    call = torch.compile(layer, fullgraph=True, backend="aot_eager") if compiled else layer
+    x = torch.randn(70, 512, device=device).half()
+    with mock.patch.object(onchip, "linear", wraps=onchip.linear) as linear:
+        assert torch.equal(call(x)[:1], call(x[:1]))
+    assert [each.kwargs["batch_invariant"] for each in linear.call_args_list] == [True, True]
+
+
 def test_only_the_packed_weight_stays_on_the_device(tmp_path, device):
     layer = Rank(Model.random().write(tmp_path), DOWN, device)
     assert layer.qweight.data_ptr() == layer.share.weight._packed.address
@@ -160,7 +173,9 @@ def test_a_cut_inside_a_word_is_refused(tmp_path):
 
 
 def test_the_catalog_follows_the_models_names(tmp_path):
-    catalog = catalog_of(Model.random().write(tmp_path))
+    (model := Model.random()).put(f"vision.{UP}", "dense", (8, 8))
+    catalog = catalog_of(model.write(tmp_path))
+    assert catalog.find(f"vision.{UP}", FUSED) is None
     catalog.rename(lambda names: [name.replace(".down_proj.", ".out.") for name in names])
     assert catalog.find(DOWN, FUSED) is None
     assert catalog.find("text.model.layers.1.mlp.out", FUSED).group_size == 128

@@ -11,6 +11,7 @@ from vllm import distributed
 from vllm.config import set_current_vllm_config
 from vllm.model_executor.layers.attention import Attention
 from vllm.model_executor.model_loader import get_model
+from vllm.model_executor.model_loader.reload.direct import reloads_directly
 from vllm.model_executor.model_loader.reload.inplace import reload_weights
 
 import onchip
@@ -66,6 +67,7 @@ def run(path, ids, dtype, compiled=False, reload=None, reload_mode="auto", load_
         "logits": logits,
         "kernel_calls": kernel.call_count,
         "addresses": (before, addresses(model)),
+        "reload_mode": "direct" if reloads_directly(model) else "layerwise",
         "cache_key": config.additional_config["onchip"],
     }
 

@@ -3,10 +3,13 @@
 import json
 import os
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 import torch
+from vllm.config import set_current_vllm_config
+from vllm.model_executor.layers.linear import LinearBase
 
 import onchip
 import produce
@@ -131,6 +134,7 @@ def test_a_reload_changes_the_values_and_keeps_the_addresses(job, name):
     expected = logits_of(dense_model(model.config, model.dense))
     for result in results(job, name):
         assert distance(result["logits"], expected) <= 2e-5
+        assert result["reload_mode"] == name.split()[0]
         before, after = result["addresses"]
         assert len(before) == 8
         assert after == before
@@ -160,6 +164,12 @@ def test_only_the_switch_turns_it_on(name):
 
     assert chosen().startswith("vllm.")
     assert chosen(quantization="onchip").startswith("onchip.")
+
+
+def test_offloading_is_refused():
+    config = config_for(PRODUCED / "gptq", quantization="onchip", cpu_offload_gb=1)
+    with set_current_vllm_config(config), pytest.raises(ValueError, match="does not offload"):
+        config.quant_config.get_quant_method(Mock(LinearBase), "model.layers.0.mlp.down_proj")
 
 
 def test_other_checkpoints_are_refused(tmp_path):

@@ -13,6 +13,7 @@ from onchip._arrays import Array, on_host
 from onchip._checkpoint.config import Scheme
 from onchip._checkpoint.entries import Entry
 from onchip._checkpoint.layers import check_groups, convert, count_groups
+from onchip._devices import as_tensor
 
 WORD = 8  # codes in an int32
 
@@ -74,6 +75,11 @@ class Storage:
         }
 
     @property
+    def codes(self) -> str:
+        """The name of their tensor."""
+        return next(iter(self.matrices))
+
+    @property
     def index(self) -> str | None:
         """The name of its g_idx."""
         return next((part for part in self.dtypes if part.endswith("g_idx")), None)
@@ -108,8 +114,9 @@ def read_share(entry: Entry, shape: tuple[int, int], outputs: range, inputs: ran
     PyTorch's tensors view their file, so the rest is never read.
     """
     if not entry.quantized:
-        _check_shape("it", entry, shape)
-        return entry.load()[outputs.start : outputs.stop, inputs.start : inputs.stop].clone()
+        check_shape("it", entry, shape)
+        share = entry.load()[outputs.start : outputs.stop, inputs.start : inputs.stop]
+        return as_tensor(share).clone()
     storage, (n, k) = Storage.of(entry), shape
     if any(edge % WORD for each in (outputs, inputs) for edge in (each.start, each.stop)):
         raise ValueError(
@@ -119,10 +126,10 @@ def read_share(entry: Entry, shape: tuple[int, int], outputs: range, inputs: ran
     num_groups = count_groups(k, storage.group_size)
     check_groups(k, num_groups, storage.group_size, storage.index is not None)
     if storage.index is not None:
-        _check_shape(storage.index, entry.parts[storage.index], (k,))
+        check_shape(storage.index, entry.parts[storage.index], (k,))
     tensors = {part: each.load() for part, each in entry.parts.items()}
     for part, axes in storage.matrices.items():
-        _check_shape(part, entry.parts[part], axes.shape(n, k, num_groups))
+        check_shape(part, entry.parts[part], axes.shape(n, k, num_groups))
         tensor = _along(tensors[part], axes.output_axis, _items(outputs, axes.outputs_per_item))
         if axes.inputs_per_item is not None:
             tensor = _along(tensor, axes.input_axis, _items(inputs, axes.inputs_per_item))
@@ -145,7 +152,7 @@ def _along(matrix: Array, axis: int, index: Array) -> Array:
     return matrix[:, index] if axis else matrix[index]
 
 
-def _check_shape(name: str, tensor: Entry, shape: tuple[int, ...]) -> None:
+def check_shape(name: str, tensor: Entry, shape: tuple[int, ...]) -> None:
     if tensor.shape != shape:
         raise ValueError(
             f"{name} has shape {list(tensor.shape)}, but the config's model needs {list(shape)}"

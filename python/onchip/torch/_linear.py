@@ -147,13 +147,14 @@ def multiply(
     norm_eps: float = 1e-6,
     activation: str | None = None,
     residual: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
 ) -> Any:
     """`onchip.linear` with all that the layer holds, in a way that tracers can record."""
     if runs_eagerly(x):
         return onchip.linear(
             x, layer._weight, bias, norm=norm, norm_eps=norm_eps, activation=activation,
-            residual=residual,
+            residual=residual, out_dtype=out_dtype,
         )  # fmt: skip
     operands = layer._buffers["_packed"], bias, _ops.fields_in(layer._descriptor)
     fusions = norm, norm_eps, activation, residual
-    return torch.ops.onchip.linear(x, *operands, onchip.__version__, *fusions)
+    return torch.ops.onchip.linear(x, *operands, onchip.__version__, *fusions, out_dtype)

@@ -97,13 +97,15 @@ def _linear(
 def _new_product(
     x: Tensor, packed: Tensor, bias: Any, fields: list[int], release: str = "", *fusions: Any
 ) -> Tensor:
-    gated = _named(fusions).get("activation") is not None
-    return x.new_empty((*x.shape[:-1], fields[0] // 2 if gated else fields[0]))
+    options = _named(fusions)
+    width = fields[0] if options.get("activation") is None else fields[0] // 2
+    return x.new_empty((*x.shape[:-1], width), dtype=options.get("out_dtype"))
 
 
 def _named(fusions: tuple[Any, ...]) -> dict[str, Any]:
     """The dispatcher leaves out the last arguments if they have their defaults."""
-    return dict(zip(("norm", "norm_eps", "activation", "residual"), fusions, strict=False))
+    names = "norm", "norm_eps", "activation", "residual", "out_dtype", "batch_invariant"
+    return dict(zip(names, fusions, strict=False))
 
 
 def _softmax(x: Tensor, mask: Tensor | None, dim: int, scale: float, causal: str) -> Any:
@@ -120,7 +122,8 @@ def _key_scores(q: Tensor, k: Tensor, mask: Tensor | None, reduce: str, *options
 
 define(
     f'linear(Tensor x, Tensor packed, Tensor? bias, int[] fields, str release="{_UNSTAMPED}", '
-    "Tensor? norm=None, float norm_eps=1e-06, str? activation=None, Tensor? residual=None)",
+    "Tensor? norm=None, float norm_eps=1e-06, str? activation=None, Tensor? residual=None, "
+    "ScalarType? out_dtype=None, bool batch_invariant=False)",
     _linear,
     _new_product,
 )

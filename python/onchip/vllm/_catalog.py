@@ -30,13 +30,14 @@ class Catalog:
             for name, header in headers.items()
             if name != "__metadata__"
         ]
-        self._layers: dict[str, Storage] = {}
+        self._layers: dict[str, Storage | None] = {}  # None if dense
         for entry in group_layers(tensors, config):
-            if entry.quantized:
-                if ".experts." in entry.name:
-                    raise entry.error("onchip does not run quantized experts")
-                self._layers[entry.name.removesuffix(".weight")] = Storage.of(entry)
-        if not self._layers:
+            if entry.quantized and ".experts." in entry.name:
+                raise entry.error("onchip does not run quantized experts")
+            if entry.name.endswith(".weight"):
+                storage = Storage.of(entry) if entry.quantized else None
+                self._layers[entry.name.removesuffix(".weight")] = storage
+        if not any(self._layers.values()):
             raise CheckpointError(f"{model}: onchip found no 4-bit layer in safetensors files")
 
     def rename(self, new_names: Callable[[list[str]], list[str]]) -> None:
@@ -44,7 +45,7 @@ class Catalog:
         self._layers = {
             new.rpartition(".")[0]: storage
             for name, storage in self._layers.items()
-            for new in new_names([f"{name}.{next(iter(storage.matrices))}"])
+            for new in new_names([f"{name}.{storage.codes if storage else 'weight'}"])
         }
 
     def find(self, name: str, fused: Mapping[str, list[str]]) -> Storage | None:
@@ -64,7 +65,7 @@ class Catalog:
         """A checkpoint of a base model lacks the start of each name."""
         steps = name.split(".")
         endings = (".".join(steps[start:]) for start in range(max(len(steps) - 1, 1)))
-        return next(filter(None, map(self._layers.get, endings)), None)
+        return next((self._layers[each] for each in endings if each in self._layers), None)
 
 
 def summarize(names: Iterable[str]) -> str:

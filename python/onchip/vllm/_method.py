@@ -29,8 +29,6 @@ class OnchipLinearMethod(linear.LinearMethodBase):  # type: ignore[misc]
         offload = config.offload_config
         if offload.uva.cpu_offload_gb > 0 or offload.prefetch.offload_group_size > 0:
             raise ValueError(f"--quantization {NAME} does not offload weights; drop one of them")
-        if envs.VLLM_BATCH_INVARIANT:
-            raise ValueError(f"--quantization {NAME} does not follow VLLM_BATCH_INVARIANT")
         self._cache_key = config.additional_config
 
     def create_weights(
@@ -46,7 +44,12 @@ class OnchipLinearMethod(linear.LinearMethodBase):  # type: ignore[misc]
         start = 0 if input_size_per_partition == input_size else layer.tp_rank
         inputs = range(start * input_size_per_partition, (start + 1) * input_size_per_partition)
         self.share = Share(
-            self._name, self._storage, output_partition_sizes, inputs, (output_size, input_size)
+            self._name,
+            self._storage,
+            output_partition_sizes,
+            inputs,
+            (output_size, input_size),
+            bool(envs.VLLM_BATCH_INVARIANT),
         )
         for part, data in self.share.allocate().items():
             if (axes := self._storage.matrices.get(part)) is not None:

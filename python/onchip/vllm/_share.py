@@ -28,6 +28,7 @@ class Share:
     outputs: list[int]  # of each of the layers that are joined here
     inputs: range
     whole_shape: tuple[int, int]
+    batch_invariant: bool = False
 
     def __post_init__(self) -> None:
         cut = self.outputs if self.outputs != [self.whole_shape[0]] else []
@@ -36,7 +37,7 @@ class Share:
                 f"{self.name}: a rank has {self.outputs} outputs and {len(self.inputs)} inputs, "
                 f"but 4-bit layers are cut at multiples of {WORD}; use fewer ranks"
             )
-        self.codes = next(iter(self.storage.matrices))
+        self.codes = self.storage.codes
         self.weight: Weight | None = None
         self.descriptor = ""
 
@@ -89,9 +90,11 @@ class Share:
         if self.weight is None:
             raise RuntimeError(f"{self.name} is called before its weights are processed")
         if runs_eagerly(x):
-            return onchip.linear(x, self.weight, bias)
+            return onchip.linear(x, self.weight, bias, batch_invariant=self.batch_invariant)
         operands = getattr(layer, self.codes), bias, _ops.fields_in(self.descriptor)
-        return torch.ops.onchip.linear(x, *operands, onchip.__version__)
+        return torch.ops.onchip.linear(
+            x, *operands, onchip.__version__, batch_invariant=self.batch_invariant
+        )
 
 
 def load_vector(param: Tensor, loaded_weight: Tensor, shard_id: Any = None) -> None:
