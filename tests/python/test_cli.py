@@ -66,6 +66,22 @@ def test_the_attention_suite_times_every_phase(tmp_path):
     assert all(row["speedup"] == min(row["peers_us"].values()) / row["us"] for row in rows)
 
 
+def test_the_scaling_suite_keeps_measurement_and_projection_apart(device, tmp_path, capsys):
+    data = tmp_path / "figures.json"
+    common = ["bench", "scaling", "--device", device, "--peers", "--m", "2", "--shape"]
+    block = ["256x384", "256x256", "256x1024", "512x256"]
+    options = ["--gpus", "1", "4", "--link", "0.5", "--latency", "3", "--json", str(data)]
+    assert main([*common, *block, *options, "--plot", str(tmp_path / "plot.png")]) == 0
+    assert "PROJECTION" in capsys.readouterr().out
+    *layers, alone, shared = json.loads(data.read_text())["rows"]
+    assert [row["layer"] for row in layers] == [*block, "256x96", "64x256", "256x256", "128x256"]
+    assert alone["projected_us"] == alone["us"]
+    sums = 2 * (3 + 1.5 * 2 * 256 * 4 / 500)
+    assert shared["projected_speedup"] == pytest.approx(alone["us"] / (shared["us"] + sums))
+    assert main([*common, *block, "--gpus", "3"]) == 1
+    assert "3 GPUs cannot split K of 256x256" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

@@ -17,6 +17,7 @@ from onchip.bench import (
     decode,
     linear,
     probs,
+    scaling,
     shapes,
     softmax,
     splitk,
@@ -32,6 +33,7 @@ _SUITES = {
     "sram": sram,
     "attention": attention,
     "decode": decode,
+    "scaling": scaling,
 }
 
 
@@ -47,7 +49,7 @@ def add_suites(parser: argparse.ArgumentParser) -> None:
         add("--dtype", choices=["float16", "bfloat16", "float32"])
         add("--json", type=Path, metavar="FILE", help="write the figures there too")
         add("--plot", type=Path, metavar="FILE", help="draw them there (needs matplotlib)")
-        if suite in (linear, splitk):
+        if suite in (linear, splitk, scaling):
             add("--m", type=shapes.positive, nargs="+", action="extend", help="numbers of tokens")
         suite.add_arguments(command)
 

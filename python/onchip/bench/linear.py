@@ -42,13 +42,17 @@ def _layer_sets(
     ]
 
 
-class _Meter:
+class Meter:
     def __init__(
-        self, console: Console, device: str, peer_names: list[str], invariant: bool
+        self, console: Console, device: str, peer_names: list[str] | None, invariant: bool = False
     ) -> None:
-        self._invariant = invariant
-        self._console, self._device, self._peer_names = console, device, peer_names
+        installed = peers.available(device)
+        self._peer_names = installed if peer_names is None else peer_names
+        if missing := [name for name in self._peer_names if name not in installed]:
+            raise ValueError(f"{missing[0]} cannot run on {device} here; choose from {installed}")
+        self._console, self._device, self._invariant = console, device, invariant
         self.bytes_per_us = timing.read_bytes_per_us(device)
+        console.print(f"memory is read at {self.bytes_per_us / 1e3:.0f} GB/s")
 
     def row(self, name: str, subjects: list[Subject], m: int) -> Row:
         """The layers, called in turn."""
@@ -75,6 +79,13 @@ class _Meter:
         row["speedup"] = best_peer and best_peer / row["us"]
         return row
 
+    def print(self, rows: list[Row]) -> None:
+        columns = {"gpus": "GPUs", "layer": "K x N", "m": "M", "us": "onchip"}
+        columns |= {"pdl_off_us": "PDL off", "limit_us": "limit"}
+        columns |= {name: name for name in self._peer_names}
+        columns |= {"speedup": "speed-up", "eager_us": "eager", "dense_eager_us": "eager dense"}
+        self._console.print(report.table_of(columns, [row | row["peers_us"] for row in rows]))
+
     def _peer_us(self, peer: str, subjects: list[Subject], m: int) -> float | None:
         try:
             return timing.time_us([each.peer_calls(peer, m) for each in subjects], self._device)
@@ -85,13 +96,8 @@ class _Meter:
 
 
 def measure(console: Console, args: argparse.Namespace, device: str) -> list[Row]:
-    installed = peers.available(device)
-    names = installed if args.peers is None else args.peers
-    if missing := [name for name in names if name not in installed]:
-        raise ValueError(f"{missing[0]} cannot run on {device} here; choose from {installed}")
     batches = args.m or [1, 8, 16]
-    meter = _Meter(console, device, names, args.batch_invariant)
-    console.print(f"memory is read at {meter.bytes_per_us / 1e3:.0f} GB/s")
+    meter = Meter(console, device, args.peers, args.batch_invariant)
 
     rows, speedups = [], []
     for model, layer_shapes in _layer_sets(args, device):
@@ -107,22 +113,12 @@ def measure(console: Console, args: argparse.Namespace, device: str) -> list[Row
             if model:
                 rows.append(meter.row(f"{model}, in turn", subjects, m))
 
-    _print(console, rows, names)
+    meter.print(rows)
     for m in batches:
         if ratios := [ratio for batch, ratio in speedups if batch == m and ratio]:
             mean = statistics.geometric_mean(ratios)
             console.print(f"M = {m}: {mean:.2f}x the best peer (geometric mean over layers)")
     return rows
-
-
-def _print(console: Console, rows: list[Row], peer_names: list[str]) -> None:
-    columns = {"layer": "K x N", "m": "M", "us": "onchip", "pdl_off_us": "PDL off"}
-    columns |= {"limit_us": "limit", **{name: name for name in peer_names}, "speedup": "speed-up"}
-    columns |= {"eager_us": "eager", "dense_eager_us": "eager dense"}
-    flat = [row | row["peers_us"] for row in rows]
-    keys = [key for key in columns if any(key in row for row in flat)]
-    lines = ([row.get(key) for key in keys] for row in flat)
-    console.print(report.table("microseconds per call", [columns[key] for key in keys], lines))
 
 
 def plot(rows: list[Row]) -> Any:
