@@ -41,6 +41,6 @@ def __getattr__(name: str) -> Any:
     """What needs PyTorch is imported on first use, and so is not in __all__."""
     if name == "from_pretrained":
         return importlib.import_module("onchip.transformers").from_pretrained
-    if name == "torch":
-        return importlib.import_module("onchip.torch")
+    if name in ("parallel", "torch"):
+        return importlib.import_module(f"onchip.{name}")
     raise AttributeError(f"module 'onchip' has no attribute {name!r}")

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.modules import module as torch_modules
 from transformers.utils import output_capturing
 
+from onchip.parallel._linear import RowParallelLinear
 from onchip.torch._joint import Part, with_bias
 from onchip.torch._library import wants_gradient
 from onchip.torch._linear import Linear, multiply
@@ -70,7 +71,7 @@ def _feed_forward(family: Family, x: Tensor, norm: Any, mlp: Any) -> Any:
         ):
             weight, eps = norm._parameters["weight"], norm.variance_epsilon
             inner = multiply(gate, x, None, weight, eps, "swiglu")
-            return multiply(down, inner, down._parameters["bias"], residual=x)
+            return _add_product(down, inner, x)
     return x + mlp(norm(x))
 
 
@@ -95,7 +96,13 @@ class _Projected:
         return self._qkv[2]
 
     def o_proj(self, x: Tensor) -> Any:
-        return multiply(self._o, x, self._o._parameters["bias"], residual=self._residual)
+        return _add_product(self._o, x, self._residual)
+
+
+def _add_product(layer: Linear, x: Tensor, residual: Tensor) -> Any:
+    if isinstance(layer, RowParallelLinear):
+        return layer._product(x, residual)
+    return multiply(layer, x, layer._parameters["bias"], residual=residual)
 
 
 def _fits(x: Tensor, norm: Any, parts: tuple[Any, ...], last: Any) -> bool:
@@ -106,7 +113,8 @@ def _fits(x: Tensor, norm: Any, parts: tuple[Any, ...], last: Any) -> bool:
         if part._buffers["_packed"] is not parts[0]._buffers["_packed"]:
             return False
     weight = norm._parameters["weight"]
-    return _is_plain(last, Linear) and weight.dtype is x.dtype and not wants_gradient(x, weight)
+    known = _is_plain(last, Linear) or _is_plain(last, RowParallelLinear)
+    return known and weight.dtype is x.dtype and not wants_gradient(x, weight)
 
 
 def _is(module: Any, kind: Any) -> bool:

@@ -17,10 +17,11 @@ from onchip._checkpoint.entries import CheckpointError, Entry
 from onchip._devices import as_tensor
 from onchip._formats import WIDER_GGUF_TYPES
 from onchip._weight import Weight
+from onchip.parallel._groups import check_device, group_of
 from onchip.torch import quantize_
 from onchip.torch._joint import Group, pack_group
 from onchip.torch._saving import describe_for_saving
-from onchip.transformers import _configs, _fusing, _surgery
+from onchip.transformers import _configs, _fusing, _splitting, _surgery
 
 
 def from_pretrained(
@@ -31,6 +32,7 @@ def from_pretrained(
     quantize: bool = False,
     fuse: bool = True,
     attn_implementation: str = "onchip",
+    group: Any = None,
     revision: str | None = None,
     progress: bool = True,
 ) -> Any:
@@ -38,9 +40,13 @@ def from_pretrained(
 
     `dtype` is that of activations and dense tensors; the default is the checkpoint's. With
     `quantize`, dense linear layers are rounded to 4 bits as by `onchip.torch.quantize_`, whose
-    `fuse` this is too.
+    `fuse` this is too. With `group`, a process group or a device mesh, this rank reads and runs its
+    share of each decoder layer.
     """
     index = _devices.resolve_for_torch("from_pretrained", device)
+    if group is not None:
+        group = group_of("from_pretrained", group)
+        check_device("from_pretrained", group, _devices.name_of(index))
     checkpoint = open_checkpoint(path_or_hub_id, revision, True, gguf_model.rotary_halves)
     checkpoint.check()
     config, generation, entries = _configs.describe(checkpoint)
@@ -51,6 +57,8 @@ def from_pretrained(
     packed = any(entry.quantized for entry in entries.values())
     needs_16_bits = index != CPU and (packed or quantize)
     dtype = _choose_dtype(dtype, config.dtype, entries, needs_16_bits)
+    if group is not None:
+        entries = _splitting.split(config, entries, group.rank(), group.size())
 
     groups = _fusing.groups_among(config, entries) if fuse else {}
     weights, tensors = _read(entries, groups, index, dtype, progress)
@@ -69,6 +77,8 @@ def from_pretrained(
     if fuse:
         _fusing.fuse(model)
     describe_for_saving(model)
+    if group is not None:
+        _splitting.connect(model, group)
     model.name_or_path = model.config.name_or_path = str(path_or_hub_id)
     model.set_attn_implementation(attn_implementation)
     return model.to(_devices.name_of(index)).eval()
