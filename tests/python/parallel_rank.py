@@ -3,6 +3,7 @@
 Arguments: FOLDER, the device, the back end, and the folder of real checkpoints if there is one.
 """
 
+import copy
 import itertools
 import os
 import signal
@@ -78,9 +79,11 @@ def gradients_are_refused():
     x = random(3, 640).requires_grad_()
     columns, rows = layers_of(Layer.random(640, 96), random(96))
     with torch.enable_grad():
-        for y in columns(x), rows(own(x)):
-            with pytest.raises(RuntimeError, match="no backward pass"):
-                y.sum().backward()
+        for layer, inputs in (columns, x), (rows, own(x).detach().requires_grad_()):
+            for call in layer, torch.compile(layer, fullgraph=True, backend="aot_eager"):
+                y = call(inputs)
+                with pytest.raises(RuntimeError, match="no backward pass"):
+                    y.sum().backward()
         with pytest.raises(RuntimeError, match="no backward pass"):
             parallel.attention(*[x.view(1, 1, 30, 64)] * 3)
 
@@ -129,6 +132,10 @@ def wrong_arguments():
         parallel.attention(q, q, q, causal=True, lengths=[3] * count)
     with pytest.raises(ValueError, match="window"):
         parallel.attention(q, q, q, causal=True, window=0)
+    with pytest.raises(ValueError, match="v has 8 tokens but k has 4"):
+        parallel.attention(q, q, random(1, 1, 8, 32), causal=True)
+    with pytest.raises(ValueError, match="this rank's keys"):
+        parallel.attention(q, q, q, causal=True, mask=random(4, 8))
     with pytest.raises(ValueError, match="pass float32"):
         parallel.merge_attention(q, q)
     with pytest.raises(TypeError, match="group is 2"):
@@ -158,6 +165,13 @@ def small_models():
     assert_like_one_process(folder / "awq", dist.group.WORLD, attn_implementation="eager")
     if count <= 2:  # or o_proj's groups would differ
         assert_like_one_process(folder / "dense", dist.group.WORLD, quantize=True)
+
+
+@check
+def a_copy_shares_the_group():
+    for name in "awq", "dense":
+        model = load(folder / name, dtype=dtype, group=dist.group.WORLD)
+        assert_equal(logits_of(copy.deepcopy(model)), logits_of(model))
 
 
 @check

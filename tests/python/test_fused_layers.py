@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 import io
 
 import pytest
@@ -229,10 +230,25 @@ def test_patched_classes_and_global_hooks_are_honoured(monkeypatch):
     assert_agree(*twins(), [])
 
 
-def test_gradients_and_autocast_take_the_modules(device):
-    model, plain = twins(device)
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_call_without_no_grad_is_fused_and_has_no_backward_pass(device, compiled):
+    (model, plain), ids = twins(device, "qwen2"), IDS.to(device)
+    call = torch.compile(model, fullgraph=True, backend="aot_eager") if compiled else model
     with torch.enable_grad():
-        assert not fusions_in(lambda: model(IDS.to(device)))
+        assert fusions_in(lambda: model(ids)) == FUSED
+        logits = call(ids, use_cache=False).logits
+        with pytest.raises(RuntimeError, match="no backward pass"):
+            logits.sum().backward()
+    assert_near(logits.detach(), plain(ids).logits)
+
+
+def test_a_fused_layer_keeps_its_signature():
+    fused, plain = (inspect.signature(each.model.layers[0].forward) for each in twins())
+    assert fused == plain
+
+
+def test_autocast_to_another_dtype_takes_the_modules(device):
+    model, plain = twins(device)
     with torch.autocast(torch.device(device).type, torch.float16):
         assert_agree(model, plain, [] if device == "cpu" else FUSED)
 
@@ -325,6 +341,48 @@ def test_load_state_dict_keeps_the_fusions(device, form):
     assert_agree(model, other)
     assert_same_state(model, other)
     assert form or [b.data_ptr() for b in model.buffers()] == [b.data_ptr() for b in buffers]
+
+
+def test_load_state_dict_packs_each_shared_weight_once(monkeypatch):
+    model, other = quantize_(dense()), quantize_(dense(seed=1))
+    copies, copy_ = [], onchip.Weight.copy_
+    monkeypatch.setattr(onchip.Weight, "copy_", lambda *pair: copies.append(copy_(*pair)))
+    model.load_state_dict(other.state_dict())
+    assert len(copies) == 4
+
+
+def test_a_partial_or_failed_load_keeps_the_fusions():
+    models, state = twins(), quantize_(dense(seed=1)).state_dict()
+    state = {key: each for key, each in state.items() if "up_proj" not in key}
+    state["model.layers.0.self_attn.v_proj.weight_shape"] = torch.tensor([1, 1])
+    for model in models:
+        with pytest.raises(RuntimeError, match="v_proj"):
+            model.load_state_dict(state, strict=False)
+    assert_agree(*models)
+    assert_same_state(*models)
+
+
+@pytest.mark.parametrize("group_size", [128, 64])
+def test_a_weight_that_is_kept_acts_as_a_plain_layers(device, group_size):
+    """It follows a load of the same form, and is left behind by another."""
+    state = quantize_(dense(device, seed=1), group_size).state_dict()
+    kept, models = [], twins(device)
+    for model in models:
+        layer = model.model.layers[0].self_attn.k_proj
+        assert layer.weight is layer.weight
+        kept.append((Linear(layer.weight), model.model.layers[0].mlp.up_proj.weight))
+        model.load_state_dict(state)
+    x = torch.randn(2, 128).to(device, model.dtype)
+    (alias, unused), (plain_alias, plain_unused) = kept
+    assert_equal(alias(x), plain_alias(x))
+    assert_same_state(alias, plain_alias)
+    assert unused.nbytes == plain_unused.nbytes
+    assert not unused.is_packed
+    assert_equal(onchip.linear(x, unused), onchip.linear(x, plain_unused))
+    weight = onchip.quantize(torch.randn(256, 128).to(model.dtype) / 10)
+    for each in unused, plain_unused:
+        each.copy_(weight)
+    assert_agree(*models)
 
 
 def test_one_projection_takes_a_weight_of_any_form(device):

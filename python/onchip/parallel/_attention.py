@@ -36,6 +36,7 @@ def attention(
     group = group_of("attention", group)
     options: Any = {"scale": scale, "softcap": softcap, "window": window, "return_lse": True}
     if causal in (True, "top_left") and q.ndim == k.ndim == v.ndim == 4:
+        _check_before_slicing(q, k, v, mask)
         lengths = _lengths(k, lengths, group)
         first = 0 if causal == "top_left" else sum(lengths) - q.shape[2]
         out, lse = _causal(q, k, v, first - sum(lengths[: group.rank()]), mask, options)
@@ -60,6 +61,20 @@ def merge_attention(out: Tensor, lse: Tensor, *, group: Any = None) -> tuple[Ten
     total = (out * share[..., None]).contiguous()
     dist.all_reduce(total, group=group)
     return total.to(out.dtype), whole
+
+
+def _check_before_slicing(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None) -> None:
+    """Slices would hide these mistakes on some ranks, which would then wait for the others."""
+    if v.shape[2] != k.shape[2]:
+        raise ValueError(f"attention: v has {v.shape[2]} tokens but k has {k.shape[2]}")
+    scores = [*q.shape[:3], k.shape[2]]
+    if mask is not None:
+        sizes = zip(reversed(mask.shape), reversed(scores), strict=False)
+        if mask.ndim > 4 or any(size not in (1, needed) for size, needed in sizes):
+            raise ValueError(
+                f"attention: mask has shape {list(mask.shape)} but must broadcast to {scores}; "
+                "pass the part for this rank's keys"
+            )
 
 
 def _lengths(k: Tensor, given: Sequence[int] | None, group: dist.ProcessGroup) -> Sequence[int]:

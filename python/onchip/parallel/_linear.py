@@ -2,20 +2,32 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from onchip._autograd import without_backward
 from onchip._weight import Weight
 from onchip.parallel._groups import gather, group_of
-from onchip.torch._library import wants_gradient
+from onchip.torch._library import define, wants_gradient
 from onchip.torch._linear import Linear, multiply
 
 
-class ColumnParallelLinear(Linear):
+class _InGroup(nn.Module):
+    group: dist.ProcessGroup
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        """A process group cannot be copied, so the copy shares it."""
+        memo[id(self.group)] = self.group
+        original: Any = self
+        twin = memo[id(self)] = object.__new__(type(original))
+        twin.__setstate__(copy.deepcopy(original.__getstate__(), memo))
+        return twin
+
+
+class ColumnParallelLinear(Linear, _InGroup):
     """This rank's outputs: `weight` is `whole.shard(0, rank, size)`, and `bias` is cut alike."""
 
     def __init__(
@@ -36,7 +48,7 @@ class ColumnParallelLinear(Linear):
         return _tied(torch.cat(gather(y.detach(), self.group), -1), y)
 
 
-class RowParallelLinear(Linear):
+class RowParallelLinear(Linear, _InGroup):
     """This rank's inputs: `weight` is `whole.shard(1, rank, size)`, and `bias` is whole."""
 
     def __init__(self, weight: Weight, bias: Tensor | None = None, *, group: Any = None) -> None:
@@ -48,7 +60,7 @@ class RowParallelLinear(Linear):
         return _total(partial, self.group, x.dtype, self._parameters["bias"], residual)
 
 
-class DenseRowParallelLinear(nn.Module):
+class DenseRowParallelLinear(_InGroup):
     """The same for a layer that is not 4-bit. Its partial result has x's precision."""
 
     def __init__(self, share: nn.Linear, group: dist.ProcessGroup) -> None:
@@ -72,6 +84,14 @@ def _total(
     return _tied(total.to(dtype), partial)
 
 
+def _copy(result: Tensor, source: Tensor) -> Tensor:
+    return result.clone()
+
+
 def _tied(result: Tensor, source: Tensor) -> Any:
     """Autograd does not see a collective, and would give wrong gradients in silence."""
-    return without_backward(result, source) if wants_gradient(source) else result
+    return torch.ops.onchip.tie(result, source) if wants_gradient(source) else result
+
+
+# An op, since the compiler traces an autograd function's backward pass and would meet its error.
+define("tie(Tensor result, Tensor source)", _copy, _copy)

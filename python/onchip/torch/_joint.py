@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import weakref
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -32,7 +33,7 @@ def pack_group(
     plains = [read(each) for each in names]
     if names[1:] and (whole := _join(plains, gated)) is not None:
         joint = Joint(pack(name, whole), [plain.form().n for plain in plains], gated)
-        return {each: Rows(joint, index) for index, each in enumerate(names)}
+        return {each: joint.view(index) for index, each in enumerate(names)}
     return dict(zip(names, map(pack, names, plains), strict=True))
 
 
@@ -57,39 +58,48 @@ class Joint:
     def __init__(self, weight: Weight, sizes: list[int], gated: bool) -> None:
         self.sizes, self.gated = sizes, gated
         self.parts: weakref.WeakSet[Part] = weakref.WeakSet()
+        self.awaited: set[int] = set()  # parts that a load_state_dict has yet to reach
         self.hold(weight)
 
     def hold(self, weight: Weight) -> None:
         self.weight, self.operands = weight, _ops.operands_of(weight)
-        for part in self.parts:
+        self.views: weakref.WeakValueDictionary[int, Rows] = weakref.WeakValueDictionary()
+        for part in list(self.parts):
             if part._place is not None:
-                part._hold(weight, self.operands)
+                part._share()
+
+    def view(self, index: int) -> Rows:
+        return self.views.setdefault(index, Rows(self, index))
 
     def rows(self, index: int) -> slice:
         if self.gated:
             return slice(index, None, 2)
         return slice(sum(self.sizes[:index]), sum(self.sizes[: index + 1]))
 
-    def tensors(self, index: int) -> dict[str, Tensor]:
-        return _state.select(_state.write(self.weight), self.rows(index))
-
     def gather(self, device: int) -> None:
         """Takes back the parts that hold a weight of their own, once all fit together again."""
         apart = {part._index: part for part in self.parts if part._place is None}
+        if self.awaited or not apart:
+            return
+        old = _state.write(self.weight) if len(apart) < len(self.sizes) else {}
         plains = [
-            apart[i]._weight._unpack() if i in apart else _state.read_plain(self.tensors(i))
+            apart[i]._weight._unpack()
+            if i in apart
+            else _state.read_plain(_state.select(old, self.rows(i)))
             for i in range(len(self.sizes))
         ]
         if (whole := _join(plains, self.gated)) is not None:
             if same_form(weight := Weight(whole, device, from_torch=True), self.weight):
                 self.weight.copy_(weight)
+                for index, part in apart.items():
+                    self.view(index).follow(part._weight)
             else:
                 self.hold(weight)
             for part in apart.values():
                 part._share()
         elif len(apart) == len(self.parts):  # none needs the joined rows, which can now be freed
             for part in apart.values():
-                del part._joint, part._index, part._place
+                del part._joint, part._index, part._place, part._rows
                 part.__class__ = Linear  # type: ignore[assignment]
             self.parts.clear()
 
@@ -103,30 +113,45 @@ def _read_joint(tensors: dict[str, Tensor], beside: Tensor, *others: Any) -> Joi
 
 
 class Rows(Weight):
-    """One layer's rows of a joint. They are packed apart only if a call needs that."""
+    """One layer's rows of a joint. They are packed apart only if a call needs that.
+
+    Like a plain Linear's weight, they follow a load in place and stay behind when it is replaced.
+    """
 
     def __init__(self, joint: Joint, index: int) -> None:
-        self.joint, self.index = joint, index
+        self.joint, self.index, self.whole, self.is_packed = joint, index, joint.weight, False
         self._device, self._from_torch = joint.weight._device, True
 
     def __getattr__(self, name: str) -> Any:
         if name not in ("_buffer", "_form", "_packed"):
             raise AttributeError(f"a Weight has no attribute {name!r}")
         super().__init__(self._unpack(), self._device, self._from_torch)
+        self.is_packed = True
         return getattr(self, name)
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.joint.sizes[self.index], self.joint.weight.shape[1]
+        return self.joint.sizes[self.index], self.whole.shape[1]
+
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes if self.is_packed else self._unpack().describe(self._device).num_bytes
 
     def copy_(self, other: Weight) -> Weight:
         super().copy_(other)
-        for part in [each for each in self.joint.parts if each._index == self.index]:
-            part._take(Weight(super()._unpack(), part._weight._device, from_torch=True))
+        for part in [each for each in self.joint.parts if each.weight is self]:
+            part._take(copy.copy(self))
         return self
 
+    def follow(self, loaded: Weight) -> None:
+        if self.is_packed:
+            super().copy_(loaded)
+
+    def tensors(self) -> dict[str, Tensor]:
+        return _state.select(_state.write(self.whole), self.joint.rows(self.index))
+
     def _unpack(self) -> _core.Plain:
-        return _state.read_plain(self.joint.tensors(self.index))
+        return super()._unpack() if self.is_packed else _state.read_plain(self.tensors())
 
 
 class Part(Linear):
@@ -139,7 +164,11 @@ class Part(Linear):
 
     @property
     def weight(self) -> Weight:
-        return self._weight if self._place is None else Rows(self._joint, self._index)
+        return self._weight if self._place is None else self._rows
+
+    def expect_load(self) -> None:
+        """Joining packs all rows anew, so it waits for the last part that is being loaded."""
+        self._joint.awaited.add(self._index)
 
     def _product(self, x: Tensor) -> Any:
         if self._place is None:
@@ -154,7 +183,7 @@ class Part(Linear):
             super()._hold(weight, operands)
 
     def _share(self) -> None:
-        self._place = self._index
+        self._place, self._rows = self._index, self._joint.view(self._index)
         self._joint.parts.add(self)
         self._hold(self._joint.weight, self._joint.operands)
 
@@ -162,7 +191,10 @@ class Part(Linear):
         (self._hold if self._place is None else self._joint.hold)(weight)
 
     def _tensors(self) -> dict[str, Tensor]:
-        return super()._tensors() if self._place is None else self._joint.tensors(self._index)
+        return super()._tensors() if self._place is None else self._rows.tensors()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_rows": None}
 
     def _pickled(self) -> Any:
         return super()._pickled() if self._place is None else None
@@ -173,6 +205,13 @@ class Part(Linear):
             self._joint.parts.add(self)
         else:
             self._share()
+
+    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
+        joint, index = self._joint, self._index
+        super()._load_from_state_dict(*arguments, **options)
+        if index in joint.awaited:
+            joint.awaited.remove(index)
+            joint.gather(self._weight._device)
 
     def _take(self, weight: Weight) -> None:
         if self._place is None:

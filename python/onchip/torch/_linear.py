@@ -155,6 +155,5 @@ def multiply(
             x, layer._weight, bias, norm=norm, norm_eps=norm_eps, activation=activation,
             residual=residual, out_dtype=out_dtype,
         )  # fmt: skip
-    operands = layer._buffers["_packed"], bias, _ops.fields_in(layer._descriptor)
-    fusions = norm, norm_eps, activation, residual
-    return torch.ops.onchip.linear(x, *operands, onchip.__version__, *fusions, out_dtype)
+    operands: Any = layer._buffers["_packed"], layer._descriptor, bias
+    return _ops.record_linear(x, *operands, norm, norm_eps, activation, residual, out_dtype)

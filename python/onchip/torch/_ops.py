@@ -26,9 +26,12 @@ def operands_of(weight: Weight) -> tuple[Tensor, str]:
     return buffer, " ".join(map(str, weight._packed.fields()))
 
 
-def fields_in(descriptor: str) -> list[int]:
-    """As onchip::linear takes them."""
-    return [int(field) for field in descriptor.split()]
+def record_linear(
+    x: Tensor, packed: Tensor, descriptor: str, bias: Tensor | None, *fusions: Any, **options: Any
+) -> Any:
+    """Calls onchip::linear with what `operands_of` gave."""
+    fields, release = [int(field) for field in descriptor.split()], onchip.__version__
+    return torch.ops.onchip.linear(x, packed, bias, fields, release, *fusions, **options)
 
 
 def softmax(

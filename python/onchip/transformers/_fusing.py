@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import re
 from collections.abc import Container, Iterable, Iterator
 from typing import Any
@@ -84,8 +85,15 @@ def _fused(family: Family) -> type:
     def reduce(self: Any, protocol: int) -> Any:
         return _new_layer, (base,), self.__getstate__()
 
-    members = {"forward": forward, "__reduce_ex__": reduce, "__module__": __name__}
-    return type(base.__name__, (base,), members)
+    def load(self: Any, *arguments: Any) -> None:
+        base._load_from_state_dict(self, *arguments)
+        for module in self.modules():
+            if isinstance(module, Part):
+                module.expect_load()
+
+    forward.__signature__ = inspect.signature(base.forward)  # type: ignore[attr-defined]
+    members = {"forward": forward, "__reduce_ex__": reduce, "_load_from_state_dict": load}
+    return type(base.__name__, (base,), members | {"__module__": __name__})
 
 
 def _new_layer(base: type) -> Any:

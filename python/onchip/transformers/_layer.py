@@ -16,7 +16,6 @@ from transformers.utils import output_capturing
 
 from onchip.parallel._linear import RowParallelLinear
 from onchip.torch._joint import Part, with_bias
-from onchip.torch._library import wants_gradient
 from onchip.torch._linear import Linear, multiply
 from onchip.transformers._families import Family
 
@@ -112,9 +111,8 @@ def _fits(x: Tensor, norm: Any, parts: tuple[Any, ...], last: Any) -> bool:
             return False
         if part._buffers["_packed"] is not parts[0]._buffers["_packed"]:
             return False
-    weight = norm._parameters["weight"]
     known = _is_plain(last, Linear) or _is_plain(last, RowParallelLinear)
-    return known and weight.dtype is x.dtype and not wants_gradient(x, weight)
+    return known and norm._parameters["weight"].dtype is x.dtype
 
 
 def _is(module: Any, kind: Any) -> bool:

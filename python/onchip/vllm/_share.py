@@ -91,10 +91,8 @@ class Share:
             raise RuntimeError(f"{self.name} is called before its weights are processed")
         if runs_eagerly(x):
             return onchip.linear(x, self.weight, bias, batch_invariant=self.batch_invariant)
-        operands = getattr(layer, self.codes), bias, _ops.fields_in(self.descriptor)
-        return torch.ops.onchip.linear(
-            x, *operands, onchip.__version__, batch_invariant=self.batch_invariant
-        )
+        operands = getattr(layer, self.codes), self.descriptor, bias
+        return _ops.record_linear(x, *operands, batch_invariant=self.batch_invariant)
 
 
 def load_vector(param: Tensor, loaded_weight: Tensor, shard_id: Any = None) -> None:
