@@ -34,18 +34,6 @@ __device__ void init_barriers(const LinearParams& p, const Block& block) {
   __syncthreads();
 }
 
-__device__ inline void look_ahead(const Lookahead& ahead) {
-  const char* from = ahead.data + int64_t{blockIdx.x} * ahead.piece_bytes;
-  if (ahead.num_pieces == 0) return;
-  uint32_t due = isa::get_sreg_clock() + ahead.delay_ns;
-#pragma unroll 1
-  for (int piece = 0; piece < ahead.num_pieces; ++piece, from += ahead.stride) {
-    while (static_cast<int>(isa::get_sreg_clock() - due) < 0) __nanosleep(40);
-    ptx::bulk_prefetch_l2(from, ahead.piece_bytes, ptx::l2_policy(ahead.read_once));
-    due += ahead.pause_ns;
-  }
-}
-
 // The producer warp's whole job. A cluster barrier counts every warp, so this one passes each that
 // the consumers use, and before it waits for them: compute-sanitizer holds every warp at a barrier
 // until all have begun to wait there.
@@ -67,7 +55,6 @@ __device__ void produce(const LinearParams& p, const Block& block) {
   if (meets) isa::barrier_cluster_wait();
   if (ptx::elect_one()) {  // the same lane
     Producer producer(p, block, min(plan.num_stages * plan.teams, block.units.size));
-    look_ahead(p.lookahead);
     ptx::wait_for_preceding_kernel();
     const Handover handover(plan, block, twin);
     producer.refill<kStreamsX>([&] { handover.release_if_due(); });

@@ -132,7 +132,6 @@ Status launch_plan(const LinearProblem& problem, const LinearPlan& plan, const D
       .stream = static_cast<cudaStream_t>(problem.stream)};
   ONCHIP_TRY(find_kernel(problem, plan, device, config.kernel));
   LinearParams params = params_of(problem, plan);
-  params.lookahead = g_lookahead;  // TEMP
   if (plan.x_path == XPath::kStreamed) ONCHIP_TRY(map_x(problem.x, params));
   return launch(config, &params);
 }

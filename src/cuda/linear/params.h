@@ -11,18 +11,6 @@
 
 namespace onchip::cuda {
 
-// Pieces of the next call's weights, for each block to bring into L2.
-struct Lookahead {
-  const char* data = nullptr;
-  int64_t stride = 0;
-  int piece_bytes = 0;
-  int num_pieces = 0;
-  uint32_t delay_ns = 0;
-  uint32_t pause_ns = 0;
-  bool read_once = false;
-};
-inline thread_local Lookahead g_lookahead;  // TEMP
-
 struct LinearParams {
   // When x is streamed: its whole chunks and, if it ends within one, its rows.
   CUtensorMap x_chunks{};
@@ -43,8 +31,6 @@ struct LinearParams {
   DeviceMatrix<const char> bias;
   DeviceMatrix<const uint16_t> residual;
   DeviceOutput y;
-
-  Lookahead lookahead{};
 
   Divisor by_team_warps;
   Divisor by_cluster_size;
