@@ -48,7 +48,7 @@ def wheel(build_dir):
 
 def test_the_wheel_runs_with_numpy_alone(wheel, clean):
     clean.run("pip", "install", wheel)
-    assert "28 of 28 checks" in clean.run("onchip", "check")
+    assert "30 of 30 checks" in clean.run("onchip", "check")
     loaded = clean.run("python", "-c", "import onchip; print(open('/proc/self/maps').read())")
     assert all("site-packages" in line for line in loaded.splitlines() if "libhwy" in line)
     assert "Highway target" in clean.run("onchip", "check")
@@ -60,7 +60,7 @@ def test_a_git_url_installs_without_a_cuda_toolkit(build_dir, clean):
         pytest.skip("this is no git checkout")
     clean.run("pip", "install", f"git+{ROOT.as_uri()}", "-Ccmake.define.ONCHIP_CUDA=OFF")
     output = clean.run("onchip", "check")
-    assert "28 of 28 checks" in output
+    assert "30 of 30 checks" in output
     assert "put nvcc on PATH" in output
 
 
