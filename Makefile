@@ -22,7 +22,8 @@ demo:
 	then $(DEMO)/bin/onchip generate $(DEMO_MODEL) "What is a CPU cache?" --max-new-tokens 64; \
 	else echo "No text is generated without the model; DEMO_MODEL=FOLDER names a local one."; fi
 
-test: lint unit
+# pytest takes longest, so with several jobs it must start first.
+test: unit lint
 
 $(VENV)/ready: pyproject.toml tools/install-system-packages
 	tools/install-system-packages
@@ -40,7 +41,8 @@ wheel: build
 	rm -rf dist
 	python -m build --wheel --no-isolation -Cbuild-dir=build/wheel -Ccmake.define.ONCHIP_STRICT=ON
 
-unit: wheel
+unit: build
+	$(MAKE) --assume-old=build wheel
 	ctest --test-dir $(BUILD) --verbose
 	ONCHIP_BUILD_DIR=$(abspath $(BUILD)) python -m pytest
 	if nvidia-smi -L >/dev/null 2>&1; then ONCHIP_CUDA_TARGET=portable python -m pytest \

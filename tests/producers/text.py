@@ -5,7 +5,7 @@ import pydoc_data.topics
 from transformers import AutoConfig, AutoTokenizer
 
 
-def samples(model, count=8, length=256):
+def samples(model, count=4, length=64):
     """The model may have fewer tokens than its tokenizer."""
     text = " ".join(" ".join(pydoc_data.topics.topics.values()).split())[: 8 * count * length]
     vocabulary = AutoConfig.from_pretrained(model).vocab_size

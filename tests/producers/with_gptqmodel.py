@@ -42,6 +42,7 @@ def dense_form(folder, awq):
 
 os.environ["GPTQMODEL_CPU_WORKERS"] = "2"  # its default is too few to start on two cores
 os.environ["GPTQMODEL_DISABLE_PACK_EXT"] = "1"  # which takes longer to compile than all the rest
+torch.compiler.set_stance("force_eager")  # likewise
 source, out = sys.argv[1], Path(sys.argv[2])
 for name, config in CONFIGS.items():
     model = GPTQModel.load(source, config)

@@ -3,7 +3,15 @@ import json
 import pytest
 
 import onchip
+from onchip.bench import timing
 from onchip.cli import main
+
+
+@pytest.fixture(autouse=True)
+def short_timings(monkeypatch):
+    """No test here looks at how long anything takes."""
+    monkeypatch.setattr(timing, "_ROTATED_BYTES", 8_000_000)
+    monkeypatch.setattr(timing, "_CPU_SAMPLE_US", 1000)
 
 
 def test_check_passes_and_names_every_device(capsys):
