@@ -22,8 +22,7 @@ struct GemmParams {
   DeviceWeight w;
   bool has_zeros = false;
   DeviceMatrix<const char> bias;
-  DeviceMatrix<const uint16_t> residual;
-  DeviceOutput y;
+  DeviceMatrix<char> y;
 
   Divisor by_rank_fragments;
   Divisor by_token_tiles;

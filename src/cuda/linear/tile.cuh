@@ -5,8 +5,7 @@
 
 namespace onchip::cuda {
 
-template <class ElementType, int kTokens, int kRows, int kRun, bool kZeros, bool kStreams,
-          bool kHasNorm>
+template <class ElementType, int kTokens, int kRows, int kRun, bool kZeros, bool kStreams>
 struct Tile {
   using Element = ElementType;
   static constexpr int kTokenTiles = kTokens;
@@ -15,7 +14,6 @@ struct Tile {
   static constexpr int kRunSteps = kRun / kStepSlots;
   static constexpr bool kHasZeros = kZeros;
   static constexpr bool kStreamsX = kStreams;
-  static constexpr bool kNorms = kHasNorm;
   // Unrolled over a whole unit of short runs, the largest tile would spill.
   static constexpr int kUnrolledSteps = kTokens * kRows < 4 || kRun == kUnitSlots ? kUnitSteps : 4;
 

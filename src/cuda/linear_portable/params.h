@@ -19,8 +19,7 @@ struct Params {
   bool loads_early = false;  // the weights, while the preceding kernel runs
   DeviceMatrix<const uint16_t> x;
   DeviceMatrix<const char> bias;
-  DeviceMatrix<const uint16_t> residual;
-  DeviceOutput y;
+  DeviceMatrix<char> y;
 
   Divisor by_team_warps;
   Divisor by_band_blocks;
