@@ -75,6 +75,7 @@ if(ONCHIP_WITH_CUDA)
     cuda/backend.cpp
     cuda/decode/decode.cpp
     cuda/decode/kernels.cu
+    cuda/fused/linear.cpp
     cuda/gemm/gemm.cpp
     cuda/gemm/kernels_bfloat16.cu
     cuda/gemm/kernels_float16.cu
@@ -95,13 +96,18 @@ if(ONCHIP_WITH_CUDA)
     cuda/softmax/softmax.cpp)
   onchip_portable_sources(onchip_internal
     cuda/decode/kernels_portable.cu
+    cuda/fused/passes.cu
     cuda/gemm/reorder.cu
     cuda/linear_portable/kernels_bfloat16.cu
     cuda/linear_portable/kernels_float16.cu
     cuda/probs_portable/kernels_bfloat16.cu
     cuda/probs_portable/kernels_float16.cu
     cuda/runtime/launch.cu
-    cuda/softmax/kernels_portable.cu)
+    cuda/softmax/kernels_portable.cu
+    cuda/tokens/advance.cu
+    cuda/tokens/embed.cu
+    cuda/tokens/head.cu
+    cuda/tokens/sample.cu)
   target_compile_definitions(onchip_internal PUBLIC ONCHIP_WITH_CUDA)
   # The static runtime looks for the driver only when a GPU is asked for.
   target_link_libraries(onchip_internal PUBLIC CUDA::cudart_static)

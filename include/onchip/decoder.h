@@ -1,7 +1,7 @@
 /* Generating tokens: a dense output head, sampling, and whole Llama-family models.
  *
  * These calls take all that changes between steps from memory on the device, and keep no state.
- * They run on the CPU; other devices give ONCHIP_UNSUPPORTED. */
+ * They run on the CPU and the GPU; Tenstorrent gives ONCHIP_UNSUPPORTED. */
 #ifndef ONCHIP_DECODER_H_
 #define ONCHIP_DECODER_H_
 

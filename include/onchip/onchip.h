@@ -280,7 +280,8 @@ ONCHIP_API onchip_status onchip_reference_linear(const onchip_tensor* x, const o
                                                  const onchip_tensor* bias,
                                                  const onchip_tensor* out);
 
-/* The three calls above with fusions, which may be null. Fusions run on the CPU only. */
+/* The three calls above with fusions, which may be null. On a GPU some fusions cannot do without
+ * scratch memory, so always ask. Tenstorrent has none. */
 ONCHIP_API onchip_status onchip_fused_linear(const onchip_tensor* x, const onchip_weight* w,
                                              const onchip_tensor* bias,
                                              const onchip_linear_fusions* fusions,
@@ -354,8 +355,7 @@ ONCHIP_API onchip_status onchip_attention_scratch(const onchip_tensor* q, const 
                                                   int64_t* num_bytes);
 
 /* onchip_paged_attention with fusions, which may be null, and with the same scratch memory.
- * `lengths` counts the new tokens, and no two of them may share a slot. Fusions run on the CPU
- * only. */
+ * `lengths` counts the new tokens, and no two of them may share a slot. */
 ONCHIP_API onchip_status onchip_fused_paged_attention(
     const onchip_tensor* q, const onchip_tensor* k_pages, const onchip_tensor* v_pages,
     const onchip_tensor* page_table, const onchip_tensor* lengths, const onchip_tensor* mask,

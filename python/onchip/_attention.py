@@ -69,7 +69,7 @@ def paged_attention(
     Sequence b has lengths[b] keys, of which key j is in slot j % slots of page
     page_table[b, j // slots]. Its queries are its last tokens, so `causal` is the default.
 
-    On the CPU, those tokens' `k` and `v` are first stored in the cache. Before that, each head of
+    If given, those tokens' `k` and `v` are first stored in the cache. Before that, each head of
     q and k may get an RMSNorm, and RoPE with the inverse frequencies `inv_freq`.
     """
     _scores.check_output("paged_attention", out)

@@ -70,7 +70,7 @@ def _results(device: str, dtype: str) -> Results:
         return chain(_linear(device, dtype, "cpu"), scores)
     ops = "softmax", "attention_probs", "attention_key_scores", "attention"
     results = _linear(device, dtype, device), _scores(device, dtype, ops), _paged(device, dtype)
-    return chain(*results, _decoding(device, dtype) if device == "cpu" else ())
+    return chain(*results, _decoding(device, dtype))
 
 
 def _linear(device: str, dtype: str, memory: str) -> Results:

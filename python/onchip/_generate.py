@@ -22,8 +22,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--top-k", type=int, metavar="K")
     add("--top-p", type=float, metavar="P")
     add("--seed", type=int, help="default: a new one")
-    add("--device", default="cpu", help="default: cpu")
-    add("--dtype", choices=["float16", "bfloat16", "float32"], help="of activations and the cache")
+    add("--device", default="cpu", help="cpu, cuda or cuda:N (default: cpu)")
+    add(
+        "--dtype",
+        choices=["float16", "bfloat16", "float32"],
+        help="of activations and the cache; float32 is for the CPU only",
+    )
 
 
 def run(args: argparse.Namespace) -> None:

@@ -32,8 +32,8 @@ def linear(
     float32 if `out_dtype` or `out` says so. `split_k` forces the number of parts that K is cut
     into. With `batch_invariant`, a row's bits depend neither on the other rows nor on their number.
 
-    On the CPU, `norm` is the weights of an RMSNorm of x. `activation` is "swiglu" or "geglu", for a
-    w from Weight.interleave, and halves the outputs. `residual`, which may be `out`, is added last.
+    `norm` is the weights of an RMSNorm of x. `activation` is "swiglu" or "geglu", for a w from
+    Weight.interleave, and halves the outputs. `residual`, which may be `out`, is added last.
     """
     fusions = None
     if norm is not None or activation is not None or residual is not None:

@@ -2,15 +2,16 @@
 
 #include "core/host_buffer.h"
 #include "cuda/attention/attention.h"
+#include "cuda/fused/linear.h"
 #include "cuda/layout/pack.h"
+#include "cuda/layout/packed_layout.h"
 #include "cuda/layout/runs.h"
-#include "cuda/linear/linear.h"
-#include "cuda/linear_portable/linear.h"
 #include "cuda/probs/probs.h"
 #include "cuda/runtime/device.h"
 #include "cuda/runtime/error.h"
 #include "cuda/runtime/launch.h"
 #include "cuda/softmax/softmax.h"
+#include "cuda/tokens/tokens.h"
 
 namespace onchip::cuda {
 namespace {
@@ -92,22 +93,20 @@ class CudaBackend final : public Backend {
   }
 
   Status linear(const LinearProblem& problem) const override {
-    return on_gpu(problem.w.device, [&](const Gpu& gpu) {
-      return (gpu.info.portable ? portable_linear : cuda::linear)(problem, gpu.info);
-    });
+    return on_gpu(problem.w.device,
+                  [&](const Gpu& gpu) { return fused_linear(problem, gpu.info); });
   }
 
   Status check_linear(const LinearProblem& problem) const override {
     const Gpu* gpu = nullptr;
     ONCHIP_TRY(find_gpu(problem.w.device.index, gpu));
-    return gpu->info.portable ? Status::ok() : cuda::check_linear(problem, gpu->info);
+    return check_fused_linear(problem, gpu->info);
   }
 
   Status linear_scratch_bytes(const LinearProblem& problem, int64_t& num_bytes) const override {
     const Gpu* gpu = nullptr;
     ONCHIP_TRY(find_gpu(problem.w.device.index, gpu));
-    num_bytes = gpu->info.portable ? portable_linear_scratch_bytes(problem, gpu->info)
-                                   : cuda::linear_scratch_bytes(problem, gpu->info);
+    num_bytes = fused_linear_scratch_bytes(problem, gpu->info);
     return Status::ok();
   }
 
@@ -136,6 +135,28 @@ class CudaBackend final : public Backend {
 
   [[nodiscard]] int64_t key_scores_scratch_bytes(int64_t num_rows) const override {
     return cuda::key_scores_scratch_bytes(num_rows);
+  }
+
+  [[nodiscard]] bool offers(Feature /*feature*/) const override { return true; }
+
+  Status embed(const EmbedProblem& problem) const override {
+    return on_gpu(problem.out.device,
+                  [&](const Gpu& gpu) { return cuda::embed(problem, gpu.info); });
+  }
+
+  Status output_head(const HeadProblem& problem) const override {
+    return on_gpu(problem.x.device,
+                  [&](const Gpu& gpu) { return cuda::output_head(problem, gpu.info); });
+  }
+
+  Status sample(const SampleProblem& problem) const override {
+    return on_gpu(problem.logits.device,
+                  [&](const Gpu& gpu) { return cuda::sample(problem, gpu.info); });
+  }
+
+  Status advance(const AdvanceProblem& problem) const override {
+    return on_gpu(problem.tokens.device,
+                  [&](const Gpu& gpu) { return cuda::advance(problem, gpu.info); });
   }
 };
 

@@ -20,5 +20,5 @@ target_sources(host_tests PRIVATE host/tenstorrent_test.cpp)
 if(ONCHIP_WITH_CUDA)
   onchip_test(gpu_tests gpu/attention_test.cpp gpu/gemm_test.cpp gpu/plans_test.cpp
     gpu/portable_linear_test.cpp gpu/portable_scores_test.cpp gpu/probs_test.cpp
-    gpu/settled_test.cu gpu/softmax_test.cpp)
+    gpu/settled_test.cu gpu/softmax_test.cpp gpu/tokens_test.cpp)
 endif()

@@ -1,5 +1,7 @@
 """Tiny models that transformers writes, and its logits on the weights that Decoder runs."""
 
+import copy
+
 import numpy as np
 import torch
 
@@ -49,7 +51,28 @@ def errors_by_step(model, prompt, steps):
     return np.array([distance(*pair) for pair in zip(logits, expected, strict=True)])
 
 
-def assert_matches(decoder, model, prompt, count=12):
+def worst_distance(got, expected):
+    """For a real model, whose logits are many times larger at some positions than at others."""
+    return max(map(distance, got, expected))
+
+
+def bound_for(dtype, model, ids, measure):
+    """In 16 bits, twice what that type costs transformers."""
+    if dtype == "float32":
+        return 2e-5
+    narrow, ids = copy.deepcopy(model), torch.tensor([ids])
+    for tensor in narrow.parameters():  # but not RoPE's frequencies
+        tensor.data = tensor.data.to(getattr(torch, dtype))
+    return 2 * measure(logits_of(narrow, ids)[0], logits_of(model, ids)[0])
+
+
+def assert_steps_match(decoder, model, prompt, steps, measure=distance):
+    ids = [*prompt, *(token for token, _ in steps[:-1])]
+    bound = bound_for(decoder.dtype, model, ids, measure)
+    assert errors_by_step(model, prompt, steps).max() <= bound
+
+
+def assert_matches(decoder, model, prompt, count=12, measure=distance):
     steps = list(decoder.generate(prompt, count, 1.0, seed=0, stop_tokens=[], return_logits=True))
     assert len(steps) == count
-    assert errors_by_step(model, prompt, steps).max() <= 2e-5
+    assert_steps_match(decoder, model, prompt, steps, measure)

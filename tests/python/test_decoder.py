@@ -1,18 +1,31 @@
 """Decoder against transformers, at every step."""
 
+import functools
 import json
+import os
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 
 import onchip
-from checkpoints import LLAMA, UP, Model, gguf_model, refusal, write_gguf
-from decoders import assert_matches, errors_by_step, prompt_of, rounded, write_model
+from checkpoints import LLAMA, UP, Model, gguf_model, refusal, values_of, write_gguf
+from decoders import (
+    assert_matches,
+    assert_steps_match,
+    errors_by_step,
+    prompt_of,
+    rounded,
+    worst_distance,
+    write_model,
+)
 from layers import assert_equal, random_blocks
-from models import dense_model, distance, logits_of, transformers
+from models import dense_model, transformers
+from onchip import _samples
 from onchip._decoder.batch import Batch, views_of
+from trimmed import VOCABULARY, write_trimmed
 
 
 def rope(kind, **options):
@@ -50,8 +63,16 @@ MODELS = {
 }
 
 
-def load(folder, dtype="float32"):
-    return onchip.Decoder(folder, dtype=dtype)
+def load(folder, dtype="float32", device="cpu"):
+    return onchip.Decoder(folder, dtype=dtype, device=device)
+
+
+@pytest.fixture(scope="module", params=["cpu-float32", "cuda-float16", "cuda-bfloat16"])
+def load_anywhere(request):
+    device, dtype = request.param.split("-")
+    if device == "cuda":
+        device = request.getfixturevalue("gpu").device
+    return functools.partial(load, dtype=dtype, device=device)
 
 
 def edit_config(folder, drop=(), **changes):
@@ -62,16 +83,16 @@ def edit_config(folder, drop=(), **changes):
 
 
 @pytest.fixture(scope="module")
-def llama(tmp_path_factory):
+def llama(tmp_path_factory, load_anywhere):
     folder = tmp_path_factory.mktemp("llama")
     model = write_model(folder)
-    return load(folder), model
+    return load_anywhere(folder), model
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_each_architecture_and_scaling(tmp_path, name):
+def test_each_architecture_and_scaling(tmp_path, load_anywhere, name):
     model = write_model(tmp_path, MODELS[name][0], **MODELS[name][1])
-    decoder = load(tmp_path)
+    decoder = load_anywhere(tmp_path)
     assert len(decoder.quantized_on_load) == 14
     assert_matches(decoder, model, prompt_of(58))
 
@@ -103,22 +124,19 @@ def test_keys_that_transformers_heeds_when_it_reads_a_file(tmp_path, name, chang
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_16_bits_cost_no_more_than_twice_what_they_cost_transformers(tmp_path, dtype):
-    model, prompt = write_model(tmp_path, "qwen3", head_dim=16), prompt_of(20)
-    steps = list(load(tmp_path, dtype).generate(prompt, 12, return_logits=True))
-    errors, ids = errors_by_step(model, prompt, steps), torch.tensor([prompt])
-    exact = logits_of(model, ids)
-    assert errors.max() <= 2 * distance(logits_of(model.to(getattr(torch, dtype)), ids), exact)
+    model = write_model(tmp_path, "qwen3", head_dim=16)
+    assert_matches(load(tmp_path, dtype), model, prompt_of(20))
 
 
 @pytest.mark.parametrize("format", ["gptq", "awq", "compressed"])
-def test_a_quantized_checkpoint(tmp_path, format):
+def test_a_quantized_checkpoint(tmp_path, load_anywhere, format):
     model = Model.random(format)
     decoder = onchip.Decoder(model.write(tmp_path, shards=2))
     assert (decoder.dtype, decoder.quantized_on_load) == ("float16", ())
-    assert_matches(load(tmp_path), dense_model(model.config, model.dense), prompt_of(9))
+    assert_matches(load_anywhere(tmp_path), dense_model(model.config, model.dense), prompt_of(9))
 
 
-def test_a_gguf_file_with_a_tied_4_bit_head_and_wider_values(tmp_path):
+def test_a_gguf_file_with_a_tied_4_bit_head_and_wider_values(tmp_path, load_anywhere):
     gguf = pytest.importorskip("gguf")
     tensors, dense = gguf_model(["Q4_0", "Q4_0", "Q8_0", *["Q4_0"] * 4])
     del tensors["lm_head.weight"]
@@ -127,7 +145,7 @@ def test_a_gguf_file_with_a_tied_4_bit_head_and_wider_values(tmp_path):
     dense["model.embed_tokens.weight"] = gguf.dequantize(blocks, gguf.GGMLQuantizationType.Q4_0)
     for name in [name for name in dense if "v_proj" in name]:
         dense[name] = onchip.quantize(dense[name]).dequantize()
-    decoder = load(write_gguf(tmp_path / "model.gguf", tensors))
+    decoder = load_anywhere(write_gguf(tmp_path / "model.gguf", tensors))
     assert decoder.quantized_on_load == ("blk.0.attn_v.weight", "blk.1.attn_v.weight")
     assert decoder.stop_tokens == (5,)
     assert_matches(decoder, dense_model(LLAMA | {"tie_word_embeddings": True}, dense), prompt_of(9))
@@ -146,10 +164,10 @@ def test_a_gguf_file_with_biases(tmp_path):
 def test_a_batch_of_different_lengths(llama):
     decoder, model = llama
     prompts = [prompt_of(length) for length in (300, 1, 64, 17)]
-    steps = list(decoder.generate(prompts, 6, 1.0, seed=1, return_logits=True))
+    steps = list(decoder.generate(prompts, 12, 1.0, seed=1, return_logits=True))
     for index, prompt in enumerate(prompts):
         own = [(tokens[index], logits[index]) for tokens, logits in steps]
-        assert errors_by_step(model, prompt, own).max() <= 2e-5
+        assert_steps_match(decoder, model, prompt, own)
 
 
 def test_one_call_prefills_padded_prompts_and_a_refused_one_writes_nothing(tmp_path):
@@ -181,15 +199,17 @@ def test_one_call_prefills_padded_prompts_and_a_refused_one_writes_nothing(tmp_p
         assert errors_by_step(model, prompt, [(0, logits)]).max() <= 2e-5
 
 
-def test_a_window_reuses_its_pages(tmp_path):
-    model = write_model(tmp_path, "mistral", sliding_window=70)
-    decoder = load(tmp_path)
-    assert_matches(decoder, model, prompt_of(760), count=20)
-    assert len(Batch(decoder._model, [1024]).cache) == len(Batch(decoder._model, [400]).cache)
+def test_a_window_reuses_its_pages(tmp_path, load_anywhere):
+    model = write_model(tmp_path, "mistral", sliding_window=70, max_position_embeddings=8192)
+    decoder = load_anywhere(tmp_path)
+    num_pages = len(Batch(decoder._model, [8192]).cache)
+    assert num_pages == len(Batch(decoder._model, [4096]).cache)
+    assert_matches(decoder, model, prompt_of(2 * 64 * num_pages - 8), count=20)
 
 
-def test_steps_keep_no_memory(llama):
-    steps = llama[0].generate([1], 1000)
+def test_steps_keep_no_memory(tmp_path):
+    write_model(tmp_path)
+    steps = load(tmp_path).generate([1], 1000)
     next(steps)
     tracemalloc.start()
     try:
@@ -202,7 +222,11 @@ def test_steps_keep_no_memory(llama):
 def test_each_sequence_ends_at_its_own_stop_token(llama):
     decoder, prompts = llama[0], [prompt_of(5), prompt_of(6)]
     free = np.array(list(decoder.generate(prompts, 40, 1.0, seed=3))).T.tolist()
-    stops = [free[0][3], free[1][9]]
+    # The first of each sequence's tokens, from some step on, that neither has had yet.
+    stops = [
+        next(row[i] for i in range(first, 40) if row[i] not in other[: i + 1] + row[:i])
+        for row, other, first in ((free[0], free[1], 3), (free[1], free[0], 12))
+    ]
     ends = [min(row.index(stop) for stop in stops if stop in row) + 1 for row in free]
     assert ends[0] != ends[1]
     expected = [row[:end] + [None] * (max(ends) - end) for row, end in zip(free, ends, strict=True)]
@@ -214,7 +238,8 @@ def test_a_step_samples_as_the_operation_does(llama):
     decoder, options = llama[0], {"temperature": 0.8, "top_k": 20, "top_p": 0.9, "seed": 7}
     steps = decoder.generate(torch.tensor([4, 2]), 10, **options, return_logits=True)
     for length, (token, logits) in enumerate(steps, 2):
-        assert onchip.sample(logits[None], **options, counters=np.array([length])) == [token]
+        counters = _samples.placed(np.array([length]), decoder.device)
+        assert onchip.sample(logits[None], **options, counters=counters).tolist() == [token]
     assert length == 11
     assert list(decoder.generate([1], 20, 1.0)) != list(decoder.generate([1], 20, 1.0))
 
@@ -223,6 +248,16 @@ def test_generation_ends_with_the_context(llama):
     steps = list(llama[0].generate([prompt_of(1024), prompt_of(1022)], 10**12))
     assert [[token is None for token in step] for step in steps] == [[0, 0], [1, 0], [1, 0]]
     assert list(llama[0].generate([1], 0)) == []
+
+
+def test_a_sequence_that_has_filled_the_context_disturbs_no_other(llama):
+    decoder, model = llama
+    prompts = [prompt_of(60), prompt_of(1020), prompt_of(3)]
+    steps = list(decoder.generate(prompts, 20, 1.0, seed=2, return_logits=True))
+    for index, count in enumerate([20, 5, 20]):
+        own = [(tokens[index], logits[index]) for tokens, logits in steps]
+        assert [token is not None for token, _ in own] == [i < count for i in range(20)]
+        assert_steps_match(decoder, model, prompts[index], own[:count])
 
 
 @pytest.mark.parametrize(
@@ -244,11 +279,11 @@ def test_generate_refuses_before_the_first_step(llama, ids, options, error, mess
         llama[0].generate(ids, **options)
 
 
-def test_logits_that_are_not_finite_raise(tmp_path):
+def test_logits_that_are_not_finite_raise(tmp_path, load_anywhere):
     model = Model.random()
     model.tensors["model.norm.weight"][0] = np.nan
     with pytest.raises(RuntimeError, match="logits are not finite"):
-        next(load(model.write(tmp_path)).generate([1]))
+        next(load_anywhere(model.write(tmp_path)).generate([1]))
 
 
 @pytest.mark.parametrize(
@@ -299,3 +334,19 @@ def test_gate_and_up_must_share_their_groups(tmp_path):
 def test_a_real_model(real_model):
     model = transformers.AutoModelForCausalLM.from_pretrained(real_model, dtype=torch.float32)
     assert_matches(load(real_model), rounded(model, torch.bfloat16), prompt_of(20, 49152))
+
+
+@pytest.fixture(scope="module")
+def trimmed_model(request, tmp_path_factory):
+    """A machine with no network needs a folder that trimmed.py has written."""
+    if folder := os.environ.get("ONCHIP_TEST_TRIMMED_MODEL"):
+        return Path(folder)
+    return write_trimmed(request.getfixturevalue("real_model"), tmp_path_factory.mktemp("trimmed"))
+
+
+def test_a_few_layers_of_a_real_model(load_anywhere, trimmed_model):
+    config = json.loads((trimmed_model / "config.json").read_text())
+    dense = {name: values_of(each) for name, each in onchip.load_checkpoint(trimmed_model).items()}
+    model = dense_model(config, dense)
+    decoder = load_anywhere(trimmed_model)
+    assert_matches(decoder, model, prompt_of(70, VOCABULARY), count=20, measure=worst_distance)

@@ -406,11 +406,3 @@ def test_a_cuda_graph_sees_joined_weights_that_are_loaded_later(gpu):
     old.load_state_dict(new.state_dict())
     graph.replay()
     assert_equal(y, new(x))
-
-
-def test_a_device_without_fusions_gets_the_same_logits(monkeypatch):
-    model, plain = twins(family="qwen2")
-    monkeypatch.setattr(onchip.torch._linear, "_has_fusions", lambda x: False)
-    assert_agree(model, plain)
-    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
-    assert_near(compiled(IDS).logits, plain(IDS).logits)

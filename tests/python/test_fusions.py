@@ -8,15 +8,21 @@ from torch.nn import functional
 import onchip
 from backends import Backend
 from layers import Layer, assert_close, assert_equal, host
+from test_attention import indices
 
 NUMPY = Backend("cpu", uses_torch=False)
 DTYPES = ["float16", "bfloat16", "float32"]
 GATES = {"swiglu": functional.silu, "geglu": lambda x: functional.gelu(x, approximate="tanh")}
 
 
-@pytest.fixture(params=["numpy", "torch"])
-def cpu(request):
-    return Backend("cpu", uses_torch=request.param == "torch")
+def skip_float32_on_a_gpu(backend, dtype):
+    if dtype == "float32" and backend.device != "cpu":
+        pytest.skip("a GPU takes 16-bit activations")
+
+
+def slack_of(backend, options):
+    """A GPU rounds the normed x, and an activation passes that error on twice."""
+    return 2 if backend.device != "cpu" and "norm" in options and options.get("activation") else 1
 
 
 def exact(array):
@@ -47,21 +53,23 @@ def test_interleave_alternates_the_rows_of_weights_of_different_kinds():
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("activation", [None, *GATES])
 @pytest.mark.parametrize(("has_norm", "has_residual"), [(0, 0), (0, 1), (1, 0), (1, 1)])
-def test_linear(cpu, dtype, activation, has_norm, has_residual):
-    x, w, bias = cpu.random(2, 35, 200, dtype=dtype), weight(74, 200), cpu.random(74)
+def test_linear(backend, dtype, activation, has_norm, has_residual):
+    skip_float32_on_a_gpu(backend, dtype)
+    x, w, bias = backend.random(2, 35, 200, dtype=dtype), weight(74, 200), backend.random(74)
     options = {"activation": activation, "norm_eps": 1e-3}
     if has_norm:
-        options["norm"] = cpu.random(200, seed=2)
+        options["norm"] = backend.random(200, seed=2)
     expected = normed(x, options["norm"]) if has_norm else exact(x)
     expected = expected @ exact(w.dequantize()).T + exact(bias)
     if activation:
         expected = GATES[activation](expected[..., 0::2]) * expected[..., 1::2]
     if has_residual:  # with strides that keep the leading dimensions from folding
-        options["residual"] = cpu.random(35, 2, expected.shape[-1], dtype=dtype).swapaxes(0, 1)
+        options["residual"] = backend.random(35, 2, expected.shape[-1], dtype=dtype).swapaxes(0, 1)
         expected += exact(options["residual"])
     reference = onchip.reference.linear(x, w, bias, **options)
     np.testing.assert_allclose(reference, expected, rtol=1e-10, atol=1e-12)
-    assert_close(onchip.linear(x, w, bias, **options), reference)
+    got = onchip.linear(x, w.to(backend.device), bias, **options)
+    assert_close(got, reference, slack_of(backend, options))
 
 
 def test_a_residual_in_place_is_added_once_to_a_row_that_is_computed_twice():
@@ -112,7 +120,7 @@ def attention_case(backend, dtype, queries=3, rotated=12):
     q, k, v = (
         backend.random(3, n, queries, 24, dtype=dtype, seed=i) for i, n in enumerate([6, 2, 2])
     )
-    inputs = q, cache[:, 0], cache[:, 1], table, np.array([57, 2, 0])
+    inputs = q, cache[:, 0], cache[:, 1], indices(backend, table), indices(backend, [57, 2, 0])
     return (
         cache,
         inputs,
@@ -122,7 +130,7 @@ def attention_case(backend, dtype, queries=3, rotated=12):
             "q_norm": backend.random(24, seed=3),
             "k_norm": backend.random(24, seed=4),
             "norm_eps": 1e-3,
-            "inv_freq": (100 ** -(np.arange(rotated) / rotated)).astype(np.float32),
+            "inv_freq": backend.array(100 ** -(np.arange(rotated) / rotated), "float32"),
             "rope_factor": 1.1,
         },
     )
@@ -150,10 +158,11 @@ def prepared(x, norm, positions, options):
         (3, 12, "k v k_norm"),
     ],
 )
-def test_paged_attention(cpu, dtype, queries, rotated, left_out):
-    cache, inputs, options = attention_case(cpu, dtype, queries, rotated)
+def test_paged_attention(backend, dtype, queries, rotated, left_out):
+    skip_float32_on_a_gpu(backend, dtype)
+    cache, inputs, options = attention_case(backend, dtype, queries, rotated)
     options = {name: each for name, each in options.items() if name not in left_out.split()}
-    q, _, _, table, lengths = inputs
+    q, (table, lengths) = inputs[0], (host(each).astype(int) for each in inputs[3:])
     positions = lengths[:, None] - queries + np.arange(queries)
     before, after = np.array(host(cache)), np.array(host(cache))
     if "k" in options:
@@ -162,8 +171,8 @@ def test_paged_attention(cpu, dtype, queries, rotated, left_out):
         )
         for b, i in np.argwhere(positions >= 0):
             after[table[b, positions[b, i] // 5], :, :, positions[b, i] % 5] = new[b, :, :, i]
-    pages, new_q = cpu.array(after, dtype), prepared(q, "q_norm", positions, options)
-    plain = cpu.array(new_q, dtype), pages[:, 0], pages[:, 1], table, lengths
+    pages, new_q = backend.array(after, dtype), prepared(q, "q_norm", positions, options)
+    plain = backend.array(new_q, dtype), pages[:, 0], pages[:, 1], *inputs[3:]
 
     reference = onchip.reference.paged_attention(*inputs, **options, window=20)
     assert_equal(cache, before)
@@ -176,11 +185,12 @@ def test_paged_attention(cpu, dtype, queries, rotated, left_out):
     assert_close(cache, after)
 
 
-def test_rope_stays_accurate_far_into_a_sequence():
-    q, k, v = (NUMPY.random(1, 1, 1, 64, dtype="float32", seed=seed) for seed in range(3))
-    pages, length = np.zeros((2, 1, 1, 1000, 64), np.float32), 1_000_000
-    options = {"inv_freq": np.linspace(1, 0.1, 32, dtype=np.float32), "rope_factor": 1}
-    table, lengths = np.zeros((1, 1000), np.int32), np.array([length])
+def test_rope_stays_accurate_far_into_a_sequence(backend):
+    dtype = "float32" if backend.device == "cpu" else "float16"
+    q, k, v = (backend.random(1, 1, 1, 64, dtype=dtype, seed=seed) for seed in range(3))
+    pages, length = backend.array(np.zeros((2, 1, 1, 1000, 64)), dtype), 1_000_000
+    options = {"inv_freq": backend.array(np.linspace(1, 0.1, 32), "float32"), "rope_factor": 1}
+    table, lengths = indices(backend, np.zeros((1, 1000))), indices(backend, [length])
     onchip.paged_attention(q, *pages, table, lengths, k=k, v=v, window=4, **options)
     assert_close(pages[0, :, :, -1:], prepared(k, "", np.array([[length - 1]]), options))
 
@@ -221,17 +231,3 @@ def test_an_append_needs_pages_that_it_can_write():
     with pytest.raises(ValueError, match=r"page_table\[1, 0\] is 36"):
         onchip.paged_attention(q, keys, values, table, lengths, **options)
     assert_equal(cache, before)
-
-
-def test_a_gpu_refuses_what_only_the_cpu_runs(gpu, tmp_path):
-    x, (_, inputs, options) = gpu.random(1, 128), attention_case(gpu, "float16")
-    indices = (torch.from_numpy(each).to(gpu.device) for each in inputs[3:])
-    for call in (
-        lambda: onchip.linear(x, weight(8, 128).to(gpu.device), norm=x[0]),
-        lambda: onchip.paged_attention(*inputs[:3], *indices, k=options["k"], v=options["v"]),
-        lambda: onchip.output_head(x, x),
-        lambda: onchip.sample(x),
-        lambda: onchip.Decoder(tmp_path, device=gpu.device),
-    ):
-        with pytest.raises(RuntimeError, match=r"do not run on cuda:\d+; use the CPU"):
-            call()

@@ -46,11 +46,11 @@ def folder(tmp_path):
         (["--raw"], [1, 20, 21]),
     ],
 )
-def test_generate_prints_the_decoders_tokens(folder, capsys, options, ids):
+def test_generate_prints_the_decoders_tokens(folder, capsys, device, options, ids):
     sampling = ["--max-new-tokens", "8", "--temperature", "3", "--top-k", "30", "--seed", "5"]
-    assert main(["generate", str(folder), "w20 w21", *sampling, *options]) == 0
+    assert main(["generate", str(folder), "w20 w21", "--device", device, *sampling, *options]) == 0
     text, notes = capsys.readouterr()
-    tokens = onchip.Decoder(folder).generate(ids, 8, 3.0, top_k=30, seed=5)
+    tokens = onchip.Decoder(folder, device=device).generate(ids, 8, 3.0, top_k=30, seed=5)
     assert text == " " * ("--raw" in options) + " ".join(f"w{token}" for token in tokens) + "\n"
     assert "Quantized 14 dense layers to 4 bits" in notes
     assert re.search(rf"{len(ids)} prompt tokens at .* 8 new tokens at [\d.]+ tokens/s", notes)
@@ -162,14 +162,17 @@ def test_a_real_template_and_characters_that_span_tokens(real_model):
     assert "".join(chat.pieces(chat.encode(text))) == text
 
 
-def test_bench_decode_checks_and_then_times(tmp_path, monkeypatch, capsys):
+def test_bench_decode_checks_and_then_times(tmp_path, monkeypatch, capsys, device):
     monkeypatch.setattr(timing, "read_bytes_per_us", lambda device: 1e4)
     command = ["bench", "decode", "--model", "SmolLM2-135M", "--layers", "2", "--context", "70"]
+    command += ["--device", device]
     files = ["--json", str(tmp_path / "rows.json"), "--plot", str(tmp_path / "plot.svg")]
     assert main([*command, "--batch", "3", *files]) == 0
     (row,) = json.loads((tmp_path / "rows.json").read_text())["rows"]
     assert (row["batch"], row["layers"]) == (3, 2)
     assert row["us"] > 0
+    assert row["head_limit_us"] == pytest.approx(49152 * 576 * 2 / 1e4)
+    assert row["step_ratio"] == pytest.approx(row["step_us"] / (2 * row["us"] + row["head_us"]))
     assert row["tokens_per_s"] == pytest.approx(3e6 / row["step_us"])
     assert "SmolLM2-135M" in (tmp_path / "plot.svg").read_text()
 

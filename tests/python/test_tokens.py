@@ -6,14 +6,35 @@ import torch
 
 import onchip
 from backends import Backend
-from layers import assert_close, assert_equal, host
+from graphs import capture
+from layers import assert_close, assert_equal, dtype_name, host
+from onchip import _samples
 
 NUMPY = Backend("cpu", uses_torch=False)
 
 
-@pytest.fixture(params=[onchip.sample, onchip.reference.sample], ids=["cpu", "reference"])
+@pytest.fixture(params=["cpu", "cuda"])
+def backend(request):
+    return request.getfixturevalue("gpu") if request.param == "cuda" else NUMPY
+
+
+def sampler_on(device):
+    """onchip.sample, with NumPy arrays in and out."""
+
+    def placed(array):
+        return None if array is None else _samples.placed(np.array(array), device)
+
+    def sample(logits, counters=None, **options):
+        return host(onchip.sample(placed(logits), counters=placed(counters), **options)).astype(int)
+
+    return onchip.sample if device == "cpu" else sample
+
+
+@pytest.fixture(params=["cpu", "cuda", "reference"])
 def sample(request):
-    return request.param
+    if request.param == "reference":
+        return onchip.reference.sample
+    return sampler_on(request.getfixturevalue("gpu").device if request.param == "cuda" else "cpu")
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32"])
@@ -21,23 +42,49 @@ def sample(request):
     ("batch", "n", "k"), [(1, 1, 1), (1, 1003, 128), (7, 50, 100), (33, 17, 64)]
 )
 @pytest.mark.parametrize("transposed", [False, True])
-def test_the_head(dtype, batch, n, k, transposed):
-    x, norm = NUMPY.random(batch, k, dtype=dtype, seed=2), NUMPY.random(k, seed=3)
-    w = NUMPY.random(k, n, dtype=dtype).T if transposed else NUMPY.random(n, k, dtype=dtype)
+def test_the_head(backend, dtype, batch, n, k, transposed):
+    x, norm = backend.random(batch, k, dtype=dtype, seed=2), backend.random(k, seed=3)
+    w = backend.random(k, n, dtype=dtype).T if transposed else backend.random(n, k, dtype=dtype)
+    if backend.device != "cpu" and dtype == "float32":
+        with pytest.raises(TypeError, match="pass both as float16 or both as bfloat16"):
+            onchip.output_head(x, w)
+        return
     normed = host(x) / np.sqrt((host(x) ** 2).mean(1, keepdims=True) + 0.5) * host(norm)
     for options, inputs in ({}, host(x)), ({"norm": norm, "norm_eps": 0.5}, normed):
         exact = onchip.reference.output_head(x, w, **options)
         np.testing.assert_allclose(exact, inputs @ host(w).T, atol=1e-12)
         got = onchip.output_head(x, w, **options)
-        assert got.dtype == np.float32
+        assert dtype_name(got) == "float32"
         assert_close(got, exact)
 
 
-def test_tensors_give_tensors_and_empty_batches_empty_results():
-    logits = onchip.output_head(torch.eye(4).half(), torch.eye(4).flip(0).half())
+def test_a_graph_of_the_head_and_sampling_follows_its_inputs(gpu, dtype):
+    x, w = gpu.random(3, 576, dtype=dtype, seed=2), gpu.random(20_001, 576, dtype=dtype) / 8
+    counters = torch.zeros(3, dtype=torch.int32, device=gpu.device)
+
+    def step():
+        logits = onchip.output_head(x, w, norm=w[0])
+        return logits, onchip.sample(logits, top_k=500, top_p=0.9, counters=counters)
+
+    step()
+    graph, (logits, tokens) = capture(step)
+    for seed in range(3, 6):
+        x.copy_(gpu.random(3, 576, dtype=dtype, seed=seed))
+        counters += 1
+        graph.replay()
+        assert_close(logits, onchip.reference.output_head(x, w, norm=w[0]))
+        assert_equal(
+            tokens, onchip.reference.sample(logits, top_k=500, top_p=0.9, counters=counters)
+        )
+        assert_equal(logits, step()[0])
+
+
+def test_tensors_give_tensors_and_empty_batches_empty_results(device):
+    eye = torch.eye(4, dtype=torch.float16, device=device)
+    logits = onchip.output_head(eye, eye.flip(0))
     tokens = onchip.sample(logits, temperature=0)
     assert (tokens.dtype, tokens.tolist()) == (torch.int32, [3, 2, 1, 0])
-    assert onchip.sample(onchip.output_head(torch.ones(0, 4), torch.eye(4))).shape == (0,)
+    assert onchip.sample(onchip.output_head(eye[:0], eye)).shape == (0,)
 
 
 def test_greedy_takes_the_first_of_the_largest(sample):
@@ -81,14 +128,15 @@ def test_tokens_come_as_often_as_they_should(sample, options, weights):
 
 
 @pytest.mark.parametrize("options", [{}, {"top_k": 50}, {"top_p": 0.9, "temperature": 0.7}])
-def test_a_draw_follows_from_the_seed_the_row_and_its_counter(options):
+def test_a_draw_follows_from_the_seed_the_row_and_its_counter(device, options):
+    sample = sampler_on(device)
     logits, counters = 2 * NUMPY.random(40, 5003), np.arange(40) << 28
     options = options | {"seed": 2**64 - 3, "counters": counters}
-    tokens = onchip.sample(logits, **options)
+    tokens = sample(logits, **options)
     assert_equal(tokens, onchip.reference.sample(logits, **options))
-    assert_equal(onchip.sample(logits[:9], **options | {"counters": counters[:9]}), tokens[:9])
+    assert_equal(sample(logits[:9], **options | {"counters": counters[:9]}), tokens[:9])
     for change in {"seed": 2**32 - 3}, {"counters": counters + 1}, {"counters": counters + 2**40}:
-        assert (onchip.sample(logits, **options | change) != tokens).mean() > 0.5
+        assert (sample(logits, **options | change) != tokens).mean() > 0.5
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import copy
+import contextlib
 import secrets
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -10,9 +10,10 @@ from typing import Any
 import numpy as np
 
 from onchip import _core, _devices
-from onchip._arrays import as_integer
+from onchip._arrays import Array, as_integer
 from onchip._checkpoint import Source
 from onchip._decoder.batch import Batch
+from onchip._decoder.steps import Step, steps_of
 from onchip._tokens import run_sample, sampling_of
 
 _OP = "generate"
@@ -23,7 +24,7 @@ class Decoder:
 
     Dense linear layers are rounded to 4 bits as by `onchip.quantize`; `quantized_on_load` names
     them. `dtype` is that of activations and the cache: by default bfloat16 if the config says so,
-    else float16.
+    else float16. float32 is for the CPU only.
     """
 
     __module__ = "onchip"
@@ -65,6 +66,8 @@ class Decoder:
 
         For a list of prompts it yields a list at each step, with None for a sequence that has
         ended. With `return_logits`, it yields pairs of that and the float32 logits.
+
+        On a GPU, all work goes to the stream that is current when the first token is asked for.
         """
         items = _listed("ids", ids)
         batched = bool(items) and isinstance(items[0], Iterable) and not isinstance(items[0], str)
@@ -80,15 +83,21 @@ class Decoder:
         # The last new token is never fed back, so it needs no room.
         counts = [min(most, self.context + 1 - len(prompt)) for prompt in prompts]
         capacities = [len(p) + max(count - 1, 0) for p, count in zip(prompts, counts, strict=True)]
-        batch = Batch(self._model, capacities, sampling, stops, return_logits)
 
         def results() -> Iterator[Any]:
-            for tokens in self._steps(batch, prompts, counts, stops):
-                result = tokens if batched else tokens[0]
-                if batch.logits is None:
-                    yield result
-                else:
-                    yield result, copy.deepcopy(batch.logits if batched else batch.logits[0])
+            if most == 0:
+                return
+            batch = Batch(self._model, capacities, sampling, stops, return_logits)
+            for index, prompt in enumerate(prompts):
+                batch.prefill(index, prompt)
+            # Only the context can cut a sequence short of these steps, and the device knows it.
+            with contextlib.closing(steps_of(batch, max(counts))) as steps:
+                for tokens, logits in self._until_ends(steps, counts, stops):
+                    result = tokens if batched else tokens[0]
+                    if logits is None:
+                        yield result
+                    else:
+                        yield result, logits if batched else logits[0]
 
         return results()
 
@@ -107,15 +116,14 @@ class Decoder:
                 )
         return prompt
 
-    def _steps(
-        self, batch: Batch, prompts: list[list[int]], counts: list[int], stops: list[int]
-    ) -> Iterator[list[int | None]]:
+    def _until_ends(
+        self, steps: Iterator[Step], counts: list[int], stops: list[int]
+    ) -> Iterator[tuple[list[int | None], Array | None]]:
         """`counts` are the tokens that each sequence may still get."""
-        for index, prompt in enumerate(prompts if any(counts) else []):
-            batch.prefill(index, prompt)
         while any(counts):
+            chosen, logits = next(steps)
             tokens: list[int | None] = []
-            for index, token in enumerate(batch.step()):
+            for index, token in enumerate(chosen):
                 tokens.append(token if counts[index] else None)
                 if counts[index] and token < 0:
                     raise RuntimeError(
@@ -123,7 +131,7 @@ class Decoder:
                         f"activations overflow {self.dtype} and need another dtype"
                     )
                 counts[index] = 0 if token in stops else max(counts[index] - 1, 0)
-            yield tokens
+            yield tokens, logits
 
 
 def _listed(name: str, value: Any) -> list[Any]:

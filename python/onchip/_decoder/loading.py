@@ -8,20 +8,25 @@ from typing import Any
 import numpy as np
 
 from onchip import _core, _devices
-from onchip._arrays import Array, dtype_name, numpy_dtype
+from onchip._arrays import CPU, Array, dtype_name, numpy_dtype
 from onchip._checkpoint import Source, gguf_model, open_checkpoint, pack, tracked
 from onchip._checkpoint.entries import Checkpoint, CheckpointError, Entry, blaming, read_json
 from onchip._decoder import config as configs
 from onchip._decoder.model import Layer, Model, Projection
 from onchip._weight import Weight, quantize_plain
 
-_DTYPES = "bfloat16", "float16", "float32"
+_GPU_DTYPES = "bfloat16", "float16"
+_CPU_DTYPES = *_GPU_DTYPES, "float32"
 
 
 class Loader:
     def __init__(self, source: Source, revision: str | None, device: int, dtype: Any) -> None:
-        if dtype is not None and dtype_name(dtype) not in _DTYPES:
-            raise TypeError(f"Decoder: dtype is {dtype_name(dtype)}; pass {' or '.join(_DTYPES)}")
+        known = _CPU_DTYPES if device == CPU else _GPU_DTYPES
+        if dtype is not None and dtype_name(dtype) not in known:
+            raise TypeError(
+                f"Decoder: dtype is {dtype_name(dtype)}; on {_devices.name_of(device)}, "
+                f"pass {' or '.join(known)}"
+            )
         checkpoint = open_checkpoint(source, revision, False, gguf_model.rotary_halves)
         self._path, self._device = checkpoint.path, device
         file, content, self._entries = _describe(checkpoint)
@@ -44,7 +49,7 @@ class Loader:
             embeddings = self._activations(np.asarray(table.to("cpu").dequantize()))
         tied = self._config.tied and "lm_head.weight" not in self._entries
         head = table if tied else self._table("lm_head.weight")
-        norm = self._dense("model.norm.weight")
+        norm = self._input_norm("model.norm.weight")
         for name, entry in self._entries.items():
             if not name.endswith("rotary_emb.inv_freq"):  # old checkpoints saved it
                 raise entry.error("the config's model has no such tensor")
@@ -52,21 +57,22 @@ class Loader:
             return Model(self._config, embeddings, layers, norm, head, self._device)
 
     def _layer(self, prefix: str, window: int) -> Layer:
-        def norm(name: str) -> Array:
-            return self._dense(f"{prefix}{name}.weight")
+        def head_norm(name: str) -> Array | None:
+            if not self._config.norms_heads:
+                return None
+            return self._placed(self._norm(f"{prefix}self_attn.{name}.weight"))
 
         def linear(*names: str) -> Projection:
             return self._projection([self._read(prefix + name) for name in names])
 
-        has_norms = self._config.norms_heads
         with blaming(self._path, prefix[:-1]):
             return Layer(
-                attention_norm=norm("input_layernorm"),
+                attention_norm=self._input_norm(f"{prefix}input_layernorm.weight"),
                 qkv=self._qkv(prefix),
-                q_norm=norm("self_attn.q_norm") if has_norms else None,
-                k_norm=norm("self_attn.k_norm") if has_norms else None,
+                q_norm=head_norm("q_norm"),
+                k_norm=head_norm("k_norm"),
                 o=linear("self_attn.o_proj"),
-                mlp_norm=norm("post_attention_layernorm"),
+                mlp_norm=self._input_norm(f"{prefix}post_attention_layernorm.weight"),
                 gate_up=linear("mlp.gate_proj", "mlp.up_proj"),
                 down=linear("mlp.down_proj"),
                 window=window,
@@ -93,7 +99,7 @@ class Loader:
             for plain, bias in parts
         ]
         bias = np.stack(biases, 1).ravel() if gated else np.concatenate(biases)
-        return Projection(weight, _devices.place(bias, self._device))
+        return Projection(weight, self._placed(bias))
 
     def _read(self, module: str) -> tuple[_core.Plain, Array | None]:
         entry = self._take(f"{module}.weight")
@@ -116,13 +122,21 @@ class Loader:
         return self._activations(entry.load())
 
     def _activations(self, array: Array) -> Array:
-        return _devices.place(array.astype(numpy_dtype(self.dtype), copy=False), self._device)
+        return self._placed(array.astype(numpy_dtype(self.dtype), copy=False))
 
-    def _dense(self, name: str) -> Array:
+    def _input_norm(self, name: str) -> Array:
+        """A GPU's linear fuses a norm only if it is in the type of x."""
+        weights = self._norm(name)
+        return weights if self._device == CPU else self._activations(weights)
+
+    def _norm(self, name: str) -> Array:
         entry = self._take(name)
         if entry.quantized:
             raise entry.error("it is quantized, but a norm must be dense")
-        return _devices.place(entry.load(), self._device)
+        return entry.load()
+
+    def _placed(self, array: Array) -> Array:
+        return _devices.place(array, self._device)
 
     def _take(self, name: str) -> Entry:
         if name not in self._entries:

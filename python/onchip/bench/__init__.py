@@ -63,7 +63,7 @@ def run(console: Console, args: argparse.Namespace) -> None:
     else:
         suite = _SUITES[args.suite]
         args.dtype = args.dtype or "float16"
-        needs_cpu = suite is decode or (args.dtype == "float32" and suite is not softmax)
+        needs_cpu = args.dtype == "float32" and suite is not softmax
         index = _devices.resolve(args.device or ("cpu" if needs_cpu else _devices.best()))
         device, hardware = _devices.name_of(index), _core.device_name(index)
     console.print(f"onchip {onchip.__version__} on {device} ({hardware}), {args.dtype}")

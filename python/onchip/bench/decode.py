@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import copy
+import itertools
 import statistics
 import time
 from typing import Any
@@ -11,11 +12,12 @@ from typing import Any
 import numpy as np
 from rich.console import Console
 
-from onchip import _core, _devices, _samples, reference
-from onchip._arrays import Array, numpy_dtype
+from onchip import _devices, _samples, output_head, reference
+from onchip._arrays import CPU, Array, numpy_dtype
 from onchip._decoder import config
-from onchip._decoder.batch import Batch
+from onchip._decoder.batch import TURNS, Batch
 from onchip._decoder.model import Layer, Model, Projection
+from onchip._decoder.steps import EAGER_STEPS, steps_of
 from onchip.bench import report, shapes, timing
 from onchip.bench.report import Row
 
@@ -28,37 +30,49 @@ _MODELS = {
     "Qwen2.5-7B": (28, 128, 152064),
     "Llama-3-8B": (32, 128, 128256),
 }
+_CPU_DEFAULTS = "SmolLM2-135M", "Llama-3.2-1B"
+_GPU_DEFAULTS = *_CPU_DEFAULTS, "Llama-3-8B"
 _COLUMNS = {
     "model": "model",
     "batch": "batch",
     "us": "layer",
     "limit_us": "its limit",
+    "head_us": "head",
+    "head_limit_us": "its limit",
     "step_us": "step",
+    "step_ratio": "/ parts",
     "tokens_per_s": "tokens/s",
 }
 _STEPS = 16
+_GPU_WARM_UP_STEPS = EAGER_STEPS + 2 * TURNS  # until the graphs exist and the queue is full
 _DISTINCT_TOKENS = 256  # the table repeats them, as drawing it all would take seconds
 _ROUNDINGS = 4  # a layer rounds its activations several times
+_NORM_WEIGHT = 0.25  # with 1, the mean of the random codes overflows float16 over many layers
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", choices=_MODELS, nargs="+", default=["SmolLM2-135M", "Llama-3.2-1B"])
+    add(
+        "--model",
+        choices=_MODELS,
+        nargs="+",
+        help=f"default: {' '.join(_GPU_DEFAULTS)}, the last on a GPU only",
+    )
     add("--batch", type=shapes.positive, nargs="+", default=[1, 16], help="default: 1 16")
     add("--context", type=shapes.positive, default=2048, help="tokens in the cache (2048)")
     add("--layers", type=shapes.positive, help="fewer than the model's, to save memory")
 
 
 def measure(console: Console, args: argparse.Namespace, device: str) -> list[Row]:
-    _core.check_decoder_device(_devices.resolve(device))
     rate, rows = timing.read_bytes_per_us(device), []
-    for name in args.model:
+    for name in args.model or (_CPU_DEFAULTS if device == "cpu" else _GPU_DEFAULTS):
         subject = _Subject(name, args.dtype, device)
         subject.check()
         num_layers = args.layers or _MODELS[name][0]
         model = subject.model(num_layers)
         for size in args.batch:
             layer_us, step_us = subject.times(model, size, args.context)
+            head_us = subject.head_us(size)
             cache_bytes = size * model.core.page_bytes(args.context) / num_layers
             rows.append(
                 {
@@ -69,11 +83,15 @@ def measure(console: Console, args: argparse.Namespace, device: str) -> list[Row
                     "us": layer_us,
                     "limit_us": (sum(w.nbytes for w in subject.weights) + cache_bytes) / rate,
                     "peers_us": {},
+                    "head_us": head_us,
+                    "head_limit_us": subject.table.nbytes / rate,
                     "step_us": step_us,
+                    "step_ratio": step_us / (num_layers * layer_us + head_us),
                     "tokens_per_s": 1e6 * size / step_us,
                 }
             )
-    console.print(report.table_of(_COLUMNS, rows, f"microseconds at {args.context} tokens"))
+    title = f"microseconds at {args.context} tokens; a step's parts are its layers and the head"
+    console.print(report.table_of(_COLUMNS, rows, title))
     return rows
 
 
@@ -93,8 +111,8 @@ class _Subject:
         layers = (_samples.Layer(_samples.LayerSpec(k, n)) for k, n in shapes.MODELS[name])
         self.weights = [layer.weight.to(device) for layer in layers]
         self._rows = self._random(_DISTINCT_TOKENS, self._hidden)
-        self._table = self._placed(np.resize(self._rows, (vocabulary, self._hidden)))
-        self._norm = self._placed(np.ones(self._hidden, np.float32))
+        self.table = self._placed(np.resize(self._rows, (vocabulary, self._hidden)))
+        self._norm = self._placed(np.full(self._hidden, _NORM_WEIGHT, numpy_dtype(dtype)))
 
     def model(self, num_layers: int) -> Model:
         """Each layer has its own copy, so that no cache can serve it."""
@@ -111,36 +129,43 @@ class _Subject:
         for _ in range(num_layers):
             qkv, o, gate_up, down = (Projection(copy.copy(w)) for w in self.weights)
             layers.append(Layer(self._norm, [qkv], None, None, o, self._norm, gate_up, down, 0))
-        table = self._table
+        table = self.table
         return Model(config.parse(content), table, layers, self._norm, table, self._device)
 
     def check(self) -> None:
         model, prompt = self.model(1), [3, 1, 4]
         batch = Batch(model, [len(prompt)], keeps_logits=True)
         batch.prefill(0, prompt)
-        batch.step()
-        assert batch.logits is not None
+        ((_, logits),) = steps_of(batch, 1)
+        assert logits is not None
         exact = self._exact_logits(prompt, model.config.inv_freq)
-        error = _samples.relative_error(batch.logits[:, :_DISTINCT_TOKENS], exact)
+        error = _samples.relative_error(logits[:, :_DISTINCT_TOKENS], exact)
         if not error <= _ROUNDINGS * _samples.TOLERANCES[self._dtype]:
             raise RuntimeError(f"onchip is wrong on a layer of {self._name}: error {error:.1e}")
 
     def times(self, model: Model, size: int, context: int) -> tuple[float, float]:
         """Microseconds for a layer, and for a whole step as the host sees it."""
-        batch = Batch(model, [context + _STEPS] * size)
-        batch.cache.reshape(-1, 64)[:] = self._placed(self._random(64).view(np.uint8)[:64])
+        warm_up = 1 if self._device == CPU else _GPU_WARM_UP_STEPS
+        batch = Batch(model, [context + warm_up + _STEPS] * size)
+        page = self._random(batch.cache.shape[1] // self._rows.itemsize)
+        batch.cache[:] = self._placed(page.view(np.uint8))
         for index in range(size):
             batch.resume(index, index % _DISTINCT_TOKENS, context)
+        # One graph holds many passes, and all the layers of a pass share its one embedding.
         all_layers_us = timing.time_us([[batch.run_layers]], _devices.name_of(self._device))
-        times = []
-        for _ in range(_STEPS):
-            start = time.perf_counter()
-            tokens = batch.step()
-            times.append(1e6 * (time.perf_counter() - start))
+        arrivals = []
+        for tokens, _ in steps_of(batch, warm_up + _STEPS):
+            arrivals.append(1e6 * time.perf_counter())
             # A sequence that has ended would cost no attention.
             if min(tokens) < 0:
                 raise RuntimeError(f"the activations of {self._name} overflow {self._dtype}")
-        return all_layers_us / len(model.config.windows), statistics.median(times)
+        gaps = (end - start for start, end in itertools.pairwise(arrivals[warm_up - 1 :]))
+        return all_layers_us / len(model.config.windows), statistics.median(gaps)
+
+    def head_us(self, size: int) -> float:
+        x, device = self._placed(self._random(size, self._hidden)), _devices.name_of(self._device)
+        tables = timing.Rotation(self.table, self.table.nbytes, device)
+        return timing.time_us([tables.calls(lambda w: output_head(x, w, norm=self._norm))], device)
 
     def _exact_logits(self, prompt: list[int], inv_freq: Array) -> Array:
         def linear(x: Array, index: int, **fusions: Any) -> Array:

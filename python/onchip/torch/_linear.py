@@ -14,8 +14,6 @@ from onchip._weight import Weight, check_weight
 from onchip.torch import _ops, _state
 from onchip.torch._library import runs_eagerly
 
-_GATES = {"swiglu": nn.functional.silu}
-
 
 class Linear(nn.Module):
     """x @ weight.T + bias, for a 4-bit weight, which it shares with its caller."""
@@ -141,10 +139,6 @@ def same_form(first: Weight, second: Weight) -> bool:
     return first._device == second._device and first._packed.fields() == second._packed.fields()
 
 
-def _has_fusions(x: Tensor) -> bool:
-    return x.is_cpu
-
-
 def multiply(
     layer: Linear,
     x: Tensor,
@@ -156,13 +150,6 @@ def multiply(
     out_dtype: torch.dtype | None = None,
 ) -> Any:
     """`onchip.linear` with all that the layer holds, in a way that tracers can record."""
-    if not _has_fusions(x) and (norm is not None or activation or residual is not None):
-        if norm is not None:
-            x = nn.functional.rms_norm(x, norm.shape, norm, norm_eps)
-        y = multiply(layer, x, bias, out_dtype=out_dtype)
-        if activation is not None:
-            y = _GATES[activation](y[..., 0::2]) * y[..., 1::2]
-        return y if residual is None else y + residual
     if runs_eagerly(x):
         return onchip.linear(
             x, layer._weight, bias, norm=norm, norm_eps=norm_eps, activation=activation,

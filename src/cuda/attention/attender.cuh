@@ -68,6 +68,24 @@ class Attender {
     }
   }
 
+  // In its place, from rows in shared memory that are padded with zeros.
+  template <class AddressOf>
+  __device__ void take_queries(AddressOf address_of) {
+#pragma unroll
+    for (int n = 0; n < kGroups; ++n) {
+      const uint32_t row =
+          address_of(kMmaRows * n + own_lane() % 8) + own_lane() / 8 * kVectorBytes;
+#pragma unroll
+      for (int i = 0; i < 2 * kSteps; i += 4) {
+        const uint4 words = ptx::load_matrices(row + i * kVectorBytes);
+        queries_[n][i] = words.x;
+        queries_[n][i + 1] = words.y;
+        queries_[n][i + 2] = words.z;
+        queries_[n][i + 3] = words.w;
+      }
+    }
+  }
+
   // `kept` may say kSome of any tile. kAll promises that the rule does nothing here but apply the
   // band.
   __device__ void add_tile(uint32_t keys, int first_key, Kept kept) {

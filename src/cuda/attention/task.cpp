@@ -27,6 +27,18 @@ Sequences sequences_of(const AttendProblem& problem) {
 
 }  // namespace
 
+DeviceAttendFusions on_device(const AttendFusions& fusions) {
+  const Matrix inv_freq = row_of(fusions.inv_freq).value_or(Matrix{});
+  return {.k = by_head<const uint16_t>(fusions.k.value_or(Tensor{})),
+          .v = by_head<const uint16_t>(fusions.v.value_or(Tensor{})),
+          .q_norm = on_device(row_of(fusions.q_norm), fusions.norm_eps),
+          .k_norm = on_device(row_of(fusions.k_norm), fusions.norm_eps),
+          .no_norm = {},
+          .inv_freq = on_device<const float>(inv_freq),
+          .num_turned = static_cast<int>(inv_freq.cols),
+          .rope_factor = static_cast<float>(fusions.rope_factor)};
+}
+
 AttentionShape shape_of(const AttendProblem& problem) {
   const ScoreOptions& options = problem.options;
   const int64_t num_queries = problem.q.shape[2];
@@ -51,7 +63,8 @@ AttentionShape shape_of(const AttendProblem& problem) {
           .general = is_general(options, problem.mask),
           .boxed_cache = boxed_cache,
           .boxed_rows = can_encode_tokens(problem.q) && can_encode_tokens(problem.out),
-          .is_half = problem.q.dtype == DType::kFloat16};
+          .is_half = problem.q.dtype == DType::kFloat16,
+          .fused = problem.fusions.any()};
 }
 
 AttendTask task_of(const AttendProblem& problem) {

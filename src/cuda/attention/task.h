@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/attention.h"
+#include "cuda/layout/operands.h"
 #include "cuda/plan/attention_items.h"
 #include "cuda/probs/task.h"
 
@@ -60,6 +61,19 @@ struct AttendTask {
   Divisor by_key_heads;
   Divisor by_group_heads;
 };
+
+struct DeviceAttendFusions {
+  HeadTensor<const uint16_t> k;
+  HeadTensor<const uint16_t> v;
+  DeviceNorm q_norm;
+  DeviceNorm k_norm;
+  DeviceNorm no_norm;  // for values
+  DeviceMatrix<const float> inv_freq;
+  int num_turned = 0;  // pairs of elements
+  float rope_factor = 1;
+};
+
+DeviceAttendFusions on_device(const AttendFusions& fusions);
 
 AttentionShape shape_of(const AttendProblem& problem);
 

@@ -1,6 +1,7 @@
 #include "cuda/decode/decode.h"
 
 #include "cuda/decode/params.h"
+#include "cuda/fused/passes.h"
 #include "cuda/runtime/launch.h"
 #include "cuda/runtime/tensor_map.h"
 
@@ -17,6 +18,11 @@ Status launch_plan(const AttendProblem& problem, const DecodePlan& plan, const D
   params.rows_share_mask = params.only_hides &&
                            (params.group_heads == 1 || params.mask_strides.head == 0) &&
                            (problem.q.shape[2] == 1 || params.mask_strides.row == 0);
+  params.is_fused = problem.fusions.any();
+  params.fusions = on_device(problem.fusions);
+  // Only one warp may read the tile that gets the new key.
+  params.appends = problem.fusions.k && problem.q.shape[2] == 1 && plan.team_warps == 1 &&
+                   plan.order.lane_slots() == 1;
   // Offsets are read through L1, and so only once they are final.
   if (!overlap || problem.packed) params.plan.early_blocks = 0;
   if (plan.copies_boxes) {
@@ -30,6 +36,7 @@ Status launch_plan(const AttendProblem& problem, const DecodePlan& plan, const D
       (plan.copies_boxes ? box_decode_kernels : row_decode_kernels)(problem.q.dtype, plan.kernel);
   auto* stream = static_cast<cudaStream_t>(problem.stream);
   ONCHIP_TRY(lift_limits(kernels.attend, Carveout::kShared, device));
+  if (problem.fusions.k && !params.appends) ONCHIP_TRY(append_tokens(problem, device));
   ONCHIP_TRY(launch({.kernel = kernels.attend,
                      .grid = dim3(plan.num_blocks),
                      .num_threads = plan.num_warps() * kWarpSize,

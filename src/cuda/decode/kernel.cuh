@@ -12,7 +12,7 @@
 #pragma once
 
 #include "cuda/decode/exchange.cuh"
-#include "cuda/decode/rings.cuh"
+#include "cuda/decode/new_tokens.cuh"
 
 namespace onchip::cuda {
 namespace decode {
@@ -95,14 +95,15 @@ __device__ bool run_segment(Block<kKernel.dim>& block, const Range& range, const
   const DecodePlan& plan = p.plan;
   const ItemRows rows = rows_of(p, segment.place);
   const int first_mate = plan.by_team_warps.divide(block.warp) * plan.team_warps;
-  const auto row_at = [&, first = (block.warp - first_mate) * kKernel.warp_rows](int index) {
-    return rows.at(p, first + index);
-  };
+  const int first_row = (block.warp - first_mate) * kKernel.warp_rows;
+  const auto row_at = [&, first_row](int index) { return rows.at(p, first_row + index); };
   const Interval<int> keys = segment.keys;
   Ring ring(block, segment);
   Attender<Element, kKernel.dim, kKernel.warp_rows, decltype(row_at)> attender(
       p, segment.place.sequence, row_at, keys.size() > kMostChainedKeys * plan.num_teams);
   const int release_key = segment.is_last ? keys.end - plan.release_lead : INT_MAX;
+  NewTokens<Element, kKernel.dim> fresh(block, segment, rows);
+  if (p.is_fused) fresh.prefetch();
   Assumption length;
   Assumption page;
   if constexpr (Ring::kGuesses) {
@@ -118,17 +119,21 @@ __device__ bool run_segment(Block<kKernel.dim>& block, const Range& range, const
   // These small loads go first, or they would wait behind the tiles.
   const Index length_now = length.reread(p.lengths.wide);
   const Index page_now = page.reread(p.page_table.wide);
-  attender.load_queries(p.q_in_pairs);
+  p.is_fused ? fresh.begin_loads() : attender.load_queries(p.q_in_pairs);
 #pragma unroll 1
   for (int stage = 0; stage < plan.num_stages; ++stage) ring.refill();
   if (keys.begin >= release_key) ptx::release_next_kernel();
-  if constexpr (Ring::kGuesses) {
-    if (is_guess && ptx::uniform(__syncthreads_or(length_now.value() != length.value ||
-                                                  page_now.value() != page.value))) {
-      ring.close();
-      __syncthreads();  // or a mate could take a phase that is still open for the end of the next
-      return false;
-    }
+  if (p.is_fused) fresh.prepare();
+  if ((is_guess || p.is_fused) &&
+      ptx::uniform(
+          __syncthreads_or(length_now.value() != length.value || page_now.value() != page.value))) {
+    ring.close();
+    __syncthreads();  // or a mate could take a phase that is still open for the end of the next
+    return false;
+  }
+  if (p.is_fused) {
+    attender.take_queries([&](int index) { return fresh.query(first_row + index); });
+    fresh.store_in_cache();
   }
 
 #pragma unroll 1
@@ -140,6 +145,7 @@ __device__ bool run_segment(Block<kKernel.dim>& block, const Range& range, const
       const int key = first + mate * kWarpKeys;
       const Kept kept = key < keys.end ? glance_at_mask(p, rows, key, keys.end) : Kept::kNone;
       ring.await_tile(mate);
+      fresh.patch(block.tile(mate), key);
       attender.add_tile(block.tile(mate), key, kept);
     }
     block.meet_team();  // the tiles have been read

@@ -23,6 +23,9 @@ struct DecodeParams : DecodeMaps, AttendTask {
   bool q_in_pairs = false;
   bool out_in_cells = false;
   bool rows_share_mask = false;  // which only hides
+  bool is_fused = false;
+  bool appends = false;  // or a kernel ahead has done that, if there are new keys
+  DeviceAttendFusions fusions{};
 };
 
 struct DecodeEntries {

@@ -4,8 +4,8 @@
 
 #include "cuda/device/barrier.cuh"
 #include "cuda/device/dequantize.cuh"
-#include "cuda/device/elements.cuh"
-#include "cuda/layout/operands.h"
+#include "cuda/device/real.cuh"
+#include "cuda/plan/linear_plan.h"
 #include "cuda/ptx/cache.cuh"
 
 namespace onchip::cuda {
@@ -50,7 +50,7 @@ class Bias {
     static_assert(kRowTiles * kTileRows <= kWarpSize);
     if (!applies_) return;
     // Never -0, which only some ways of adding the parts would keep.
-    const float value = __fadd_rn(load() / Format<Element>::kGain, 0);
+    const float value = __fadd_rn(load_real(address_, dtype_) / Format<Element>::kGain, 0);
     for (int r = 0; r < kRowTiles; ++r) {
       const float even = __shfl_sync(~0U, value, r * kTileRows + even_row_);
       const float odd = __shfl_sync(~0U, value, r * kTileRows + even_row_ + 1);
@@ -59,17 +59,36 @@ class Bias {
   }
 
  private:
-  __device__ float load() const {
-    if (dtype_ == DType::kFloat32) return *reinterpret_cast<const float*>(address_);
-    if (dtype_ == DType::kFloat16) return *reinterpret_cast<const __half*>(address_);
-    return *reinterpret_cast<const __nv_bfloat16*>(address_);
-  }
-
   const bool applies_;
   const DType dtype_;
   const int even_row_;
   const char* address_ = nullptr;
 };
+
+// A residual in aligned pairs also goes into the starting value. `first` and `end` are a row of w
+// and a token. Sums past the end are dropped later, so the last pair or token stands in for them.
+template <class Element, int kRowTiles, int kTokenTiles>
+__device__ void add_residual(float4 (&sums)[kRowTiles][kTokenTiles],
+                             const DeviceMatrix<const uint16_t>& residual, int2 first, int2 end,
+                             int lane, int tile_step = kTileRows) {
+  constexpr float kLoss = 1 / Format<Element>::kGain;
+#pragma unroll
+  for (int t = 0; t < kTokenTiles; ++t) {
+    const int token = first.y + t * kTileTokens + lane % 4 * 2;
+#pragma unroll
+    for (int r = 0; r < kRowTiles; ++r) {
+      const int row = min(first.x + r * tile_step + lane / 4 * 2, end.x - 2);
+      const auto pair = [&](int second) {
+        return Packet<Element, 2>::at(reinterpret_cast<const Element*>(
+            residual.data + min(token + second, end.y - 1) * residual.row_stride + row));
+      };
+      const auto [one, other] = std::pair(pair(0), pair(1));
+      float4& sum = sums[r][t];
+      sum = {fmaf(one[0], kLoss, sum.x), fmaf(other[0], kLoss, sum.y), fmaf(one[1], kLoss, sum.z),
+             fmaf(other[1], kLoss, sum.w)};
+    }
+  }
+}
 
 // Sends a part to `target` in any block of the cluster, where `full` counts its bytes.
 __device__ inline void send_part(uint32_t target, const float4& sum, Barrier full) {
@@ -100,7 +119,7 @@ __device__ inline float4 add_parts(uint32_t address, int num_parts, int stride) 
 // Where a fragment goes in y.
 template <class Element>
 struct FragmentStore {
-  const DeviceMatrix<char>& y;
+  const DeviceOutput& y;
   char* address;
   bool has_odd_row;
   bool has_second_token;
@@ -108,6 +127,8 @@ struct FragmentStore {
   __device__ void operator()(const float4& sum) const {
     if (y.in_pairs) {
       in_pairs(sum);
+    } else if (y.activation != Activation::kNone) {
+      activated(sum);
     } else if (y.dtype == DType::kFloat32) {
       one_by_one<float>(sum);
     } else {
@@ -128,6 +149,13 @@ struct FragmentStore {
 
  private:
   static constexpr float kGain = Format<Element>::kGain;
+
+  __device__ void activated(const float4& sum) const {
+    const float first = gated(y.activation, kGain * sum.x, kGain * sum.z);
+    const float second = gated(y.activation, kGain * sum.y, kGain * sum.w);
+    *reinterpret_cast<Element*>(address) = first;
+    if (has_second_token) *reinterpret_cast<Element*>(address + y.row_stride) = second;
+  }
 
   template <class T>
   __device__ void one_by_one(const float4& sum) const {

@@ -30,7 +30,6 @@ class RecordMultiplier {
  private:
   using Element = typename Tile::Element;
   static constexpr int kStepBytes = kCodeBytes / kUnitSteps;
-  static constexpr uint8_t kEights = 0x88;  // a symmetric weight's zero points
 
   __device__ Dequantizer<Element> dequantizer_for(uint32_t record, int run) const {
     if constexpr (!Tile::kHasZeros) return {};

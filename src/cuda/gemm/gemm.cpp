@@ -13,19 +13,21 @@ Status launch_plan(const LinearProblem& problem, const GemmPlan& plan, const Dev
     ONCHIP_TRY(reorder_x(problem, plan.ordered_row_bytes, device, x));
   const PackedWeight& w = problem.w;
   const TokenRows rows = TokenRows::of(static_cast<int>(x.rows), plan.tokens);
-  GemmParams params{.plan = plan,
-                    .m = static_cast<int>(x.rows),
-                    .n = static_cast<int>(w.spec.n),
-                    .rows = rows,
-                    .num_patches = rows.count * plan.num_columns,
-                    .w = on_device(w),
-                    .has_zeros = w.spec.shift == Shift::kZeroPoints,
-                    .bias = on_device<const char>(problem.bias.value_or(Matrix{})),
-                    .y = on_device<char>(problem.y),
-                    .by_rank_fragments = Divisor(plan.rank_fragments),
-                    .by_token_tiles = Divisor(plan.token_tiles)};
+  GemmParams params{
+      .plan = plan,
+      .m = static_cast<int>(x.rows),
+      .n = static_cast<int>(w.spec.n),
+      .rows = rows,
+      .num_patches = rows.count * plan.num_columns,
+      .w = on_device(w),
+      .has_zeros = w.spec.shift == Shift::kZeroPoints,
+      .bias = on_device<const char>(problem.bias.value_or(Matrix{})),
+      .residual = on_device<const uint16_t>(problem.fusions.residual.value_or(Matrix{})),
+      .y = output_on_device(problem.y, problem.fusions.activation),
+      .by_rank_fragments = Divisor(plan.rank_fragments),
+      .by_token_tiles = Divisor(plan.token_tiles)};
   ONCHIP_TRY(encode_rows(x, rows.tokens, params.x));
-  params.plan.stages_y &= can_encode_rows(problem.y);
+  params.plan.stages_y &= can_encode_rows(problem.y) && !problem.fusions.gated();
   if (params.plan.stages_y) ONCHIP_TRY(encode_rows(problem.y, rows.tokens, params.staged_y));
 
   const auto find = x.dtype == DType::kFloat16 ? float16_gemm_kernel : bfloat16_gemm_kernel;

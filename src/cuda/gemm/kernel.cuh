@@ -26,6 +26,11 @@ __device__ void consume(const GemmParams& p) {
     ptx::wait_for_preceding_kernel();
     GemmSums<kTile> sums = {};
     bias.start<Element>(sums);
+    if (p.residual.data != nullptr && block.rank == 0) {
+      add_residual<Element>(sums, p.residual,
+                            {(patch.first_tile + block.tile(0)) * kTileRows, patch.first_token},
+                            {p.n, p.m}, block.lane, p.plan.groups * kStripRows);
+    }
     multiplier.run(sums, patch.num_strips);
 
     // Worked out again, since the largest tile has no registers to keep it in.

@@ -22,7 +22,8 @@ struct GemmParams {
   DeviceWeight w;
   bool has_zeros = false;
   DeviceMatrix<const char> bias;
-  DeviceMatrix<char> y;
+  DeviceMatrix<const uint16_t> residual;
+  DeviceOutput y;
 
   Divisor by_rank_fragments;
   Divisor by_token_tiles;

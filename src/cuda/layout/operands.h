@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "core/tensor.h"
+#include "core/fusions.h"
 #include "cuda/layout/packed_layout.h"
 
 namespace onchip::cuda {
@@ -40,8 +40,31 @@ DeviceMatrix<T> on_device(const Matrix& matrix) {
           .in_eights = element_bytes == 2 && rows_are_pieces(matrix, 16)};
 }
 
+// RMSNorm, if there are weights.
+struct DeviceNorm {
+  DeviceMatrix<const char> weights;
+  double per_element = 0;
+  double eps = 0;
+};
+
+inline DeviceNorm on_device(const std::optional<Matrix>& weights, double eps) {
+  if (!weights) return {};
+  return {on_device<const char>(*weights), 1 / static_cast<double>(weights->cols), eps};
+}
+
+// With an activation, two rows of w share an element, so each counts as one byte of it.
+struct DeviceOutput : DeviceMatrix<char> {
+  Activation activation = Activation::kNone;
+};
+
+inline DeviceOutput output_on_device(const Matrix& y, Activation activation) {
+  if (activation == Activation::kNone) return {on_device<char>(y)};
+  return {{static_cast<char*>(y.data), 2 * y.row_stride, y.col_stride, y.dtype, 1}, activation};
+}
+
 // How to read two adjacent scales as floats.
 struct ScaleFormat {
+  DType dtype = DType::kFloat16;
   int element_bytes = 0;
   int run_bytes = 0;
   int odd_offset = 0;  // of the word that holds the second
@@ -53,7 +76,8 @@ struct ScaleFormat {
 
 constexpr ScaleFormat scale_format(DType dtype) {
   const bool wide = dtype == DType::kFloat32;
-  return {.element_bytes = size_of(dtype),
+  return {.dtype = dtype,
+          .element_bytes = size_of(dtype),
           .run_bytes = kTileRows * size_of(dtype),
           .odd_offset = wide ? 4 : 0,
           .is_half = dtype == DType::kFloat16,

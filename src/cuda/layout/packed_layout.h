@@ -25,6 +25,7 @@ inline constexpr int kUnitSlots = 128;
 inline constexpr int kUnitSteps = kUnitSlots / kStepSlots;
 inline constexpr int kCodeBytes = kTileRows * kUnitSlots / 2;
 inline constexpr int kRunZeroBytes = kTileRows / 2;
+inline constexpr uint8_t kEights = 0x88;  // a symmetric weight's zero points
 
 // A lane's words for four steps are adjacent: one 16-byte load.
 constexpr int code_word(int step, int lane) { return step / 4 * 128 + lane * 4 + step % 4; }

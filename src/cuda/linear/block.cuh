@@ -34,8 +34,14 @@ struct Block {
   __device__ Barrier stage_free(int stage) const { return {shared + 8 * (2 * kMaxStages + stage)}; }
   __device__ Barrier inbox_full() const { return {shared + 8 * 3 * kMaxStages}; }
   __device__ Barrier clock_started() const { return {inbox_full().address + 8}; }
+  __device__ Barrier norm_ready() const { return {inbox_full().address + 16}; }
+  __device__ Barrier squares_full() const { return {inbox_full().address + 24}; }
+  __device__ Barrier factors_ready() const { return {inbox_full().address + 32}; }
   __device__ uint32_t* start_time() const {
-    return ptx::shared_pointer<uint32_t>(clock_started().address + 8);
+    return ptx::shared_pointer<uint32_t>(inbox_full().address + 40);
+  }
+  __device__ float* factors() const {
+    return ptx::shared_pointer<float>(inbox_full().address + 48);
   }
   __device__ uint32_t x() const { return shared + kHeaderBytes; }
 };
@@ -54,9 +60,24 @@ __device__ inline int num_consumer_threads(const LinearParams& p) {
   return p.plan.num_consumers * kWarpSize;
 }
 
+// The row that a lane points ldmatrix at, for inputs 32 i to 32 i + 31 of a streamed unit.
+__device__ inline uint32_t streamed_x_row(const LinearPlan& plan, const Block& block, uint32_t unit,
+                                          int i) {
+  const uint32_t address = unit + i / 2 * (plan.x_unit_bytes / kUnitChunks) +
+                           min(block.lane % 8, block.tokens.size - 1) * kChunkBytes + i % 2 * 64 +
+                           block.lane / 8 * kVectorBytes;
+  return address ^ (address >> 3 & 0x70);  // the copy engine's 128-byte swizzle
+}
+
+__device__ inline void meet_cluster() {
+  isa::barrier_cluster_arrive(isa::sem_relaxed);
+  isa::barrier_cluster_wait();
+}
+
 // Whether blocks write to each other before the loop's end, and so must first meet.
 __device__ inline bool cluster_meets_early(const LinearPlan& plan) {
-  return plan.cluster_size > 1 && (!plan.inbox_reuses || plan.x_path == XPath::kColumns);
+  return plan.cluster_size > 1 &&
+         (!plan.inbox_reuses || plan.norms || plan.x_path == XPath::kColumns);
 }
 
 }  // namespace onchip::cuda

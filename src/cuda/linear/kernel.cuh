@@ -18,14 +18,16 @@
 
 namespace onchip::cuda {
 
-template <bool kStreamsX>
+template <class Tile>
 __device__ void init_barriers(const LinearParams& p, const Block& block) {
   if (ptx::elect_one()) {
     if (block.warp == p.plan.num_consumers) {
       init_inbox(p, block);
       block.clock_started().init(1);
+    } else if (Tile::kNorms && block.warp > p.plan.num_consumers) {
+      init_norm(p, block);
     } else {
-      init_ring<kStreamsX>(p, block);
+      init_ring<Tile::kStreamsX>(p, block);
     }
   }
   publish_barriers();
@@ -59,20 +61,25 @@ __device__ void produce(const LinearParams& p, const Block& block) {
     handover.hold();
   }
   __syncwarp();
-  if (plan.cluster_size > 1 && plan.inbox_reuses) {
-    isa::barrier_cluster_arrive(isa::sem_relaxed);
-    isa::barrier_cluster_wait();
-  }
+  if (plan.cluster_size > 1 && plan.inbox_reuses) meet_cluster();
+}
+
+// The measurer's whole job. It passes the same cluster barriers.
+template <class Tile>
+__device__ void measure(const LinearParams& p, const Block& block) {
+  Measurer<Tile> measurer(p, block);
+  if (p.plan.cluster_size > 1) meet_cluster();
+  measurer.fetch_weights();
+  measurer.add_squares();
+  measurer.publish_factors();
+  if (p.plan.cluster_size > 1 && p.plan.inbox_reuses) meet_cluster();
 }
 
 // Returns once the preceding kernel has ended, with x on its way or in place.
 template <class Tile>
 __device__ void fetch_x(const LinearParams& p, const Block& block) {
   // The inboxes exist before anyone sends to them. An exchange of x meets on its own.
-  if (cluster_meets_early(p.plan) && p.plan.x_path != XPath::kColumns) {
-    isa::barrier_cluster_arrive(isa::sem_relaxed);
-    isa::barrier_cluster_wait();
-  }
+  if (cluster_meets_early(p.plan) && p.plan.x_path != XPath::kColumns) meet_cluster();
   if constexpr (Tile::kStreamsX) {
     start_streaming_x(p, block);
   } else {
@@ -88,21 +95,36 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 2)
   const Block block(p);
   if (p.plan.release == Release::kAtStart) ptx::release_next_kernel();
   if (!p.w.settled) ptx::wait_for_preceding_kernel();
-  init_barriers<Tile::kStreamsX>(p, block);
+  init_barriers<Tile>(p, block);
   if (block.warp == p.plan.num_consumers) return produce<Tile::kStreamsX>(p, block);
+  if constexpr (Tile::kNorms) {
+    if (block.warp > p.plan.num_consumers) return measure<Tile>(p, block);
+  }
 
   const Consumer consumer(p, block);
-  const Bias bias(p.bias, block.rank == 0 && block.warp < p.plan.team_warps,
-                  (block.first_tile + consumer.first_tile) * kTileRows, p.n, block.lane);
+  const bool starts = block.rank == 0 && block.warp < p.plan.team_warps;  // the first part of k
+  const int first_row = (block.first_tile + consumer.first_tile) * kTileRows;
+  const Bias bias(p.bias, starts, first_row, p.n, block.lane);
   const Multiplier<Tile> multiplier(p, block, consumer);
   Reducer<Tile> reducer(p, block, consumer);
   fetch_x<Tile>(p, block);
 
   typename Tile::Sums sums = {};
-  bias.start<typename Tile::Element>(sums);
+  if constexpr (!Tile::kNorms) {
+    bias.start<typename Tile::Element>(sums);
+    if (starts && p.residual.data != nullptr) {
+      add_residual<typename Tile::Element>(sums, p.residual, {first_row, block.tokens.begin},
+                                           {p.n, p.m}, block.lane);
+    }
+  }
   multiplier.run(sums);
-  reducer.send(sums);
-  reducer.add_and_store();
+  if constexpr (Tile::kNorms && Tile::kRowTiles > 1) {
+    // Worked out again, since the loop has no registers to keep it in.
+    const Block again(p);
+    Reducer<Tile>(p, again, Consumer(p, again)).finish(sums);
+  } else {
+    reducer.finish(sums);
+  }
 }
 
 }  // namespace onchip::cuda

@@ -10,6 +10,7 @@ struct KernelVariant {
   int run_length;
   bool has_zeros;
   bool streams_x;
+  bool norms;  // a streamed x
 
   bool operator==(const KernelVariant&) const = default;
 };

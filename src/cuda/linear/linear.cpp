@@ -18,14 +18,20 @@ namespace {
 
 LinearParams params_of(const LinearProblem& problem, const LinearPlan& plan) {
   const PackedWeight& w = problem.w;
+  const DeviceNorm norm = on_device(problem.fusions.norm, problem.fusions.norm_eps);
   return {.plan = plan,
           .m = static_cast<int>(problem.x.rows),
           .n = static_cast<int>(w.spec.n),
           .k = static_cast<int>(w.spec.k),
           .w = on_device(w),
+          .has_zeros = w.spec.shift == Shift::kZeroPoints,
           .x = on_device<const uint16_t>(problem.x),
+          .norm = norm,
+          .per_input = static_cast<float>(norm.per_element),
+          .eps = static_cast<float>(norm.eps),
           .bias = on_device<const char>(problem.bias.value_or(Matrix{})),
-          .y = on_device<char>(problem.y),
+          .residual = on_device<const uint16_t>(problem.fusions.residual.value_or(Matrix{})),
+          .y = output_on_device(problem.y, problem.fusions.activation),
           .by_team_warps = Divisor(plan.team_warps),
           .by_cluster_size = Divisor(plan.cluster_size),
           .by_block_units = Divisor(plan.block_units)};
@@ -54,7 +60,8 @@ Status find_kernel(const LinearProblem& problem, const LinearPlan& plan, const D
   const KernelVariant variant{.tile = plan.tile,
                               .run_length = problem.w.packing.run_length,
                               .has_zeros = problem.w.spec.shift == Shift::kZeroPoints,
-                              .streams_x = plan.x_path == XPath::kStreamed};
+                              .streams_x = plan.x_path == XPath::kStreamed,
+                              .norms = plan.norms};
   kernel = problem.x.dtype == DType::kFloat16 ? float16_linear_kernel(variant)
                                               : bfloat16_linear_kernel(variant);
   return lift_limits(kernel, Carveout::kShared, device);
@@ -102,13 +109,23 @@ LinearShape shape_of(const LinearProblem& problem) {
           .num_units = layout.num_units,
           .run_length = layout.run_length,
           .record_bytes = layout.record_bytes,
-          .streamable = !problem.w.packing.mapped && can_encode_rows(problem.x)};
+          .streamable = !problem.w.packing.mapped && can_encode_rows(problem.x),
+          .norms = problem.fusions.norm.has_value()};
+}
+
+bool kernel_norms(const LinearProblem& problem, const DeviceInfo& device) {
+  const Matrix weights = problem.fusions.norm.value_or(Matrix{});
+  // In another type they would be rounded, and the larger batches' bits are not the same.
+  return weights.dtype == problem.x.dtype && can_encode_rows(weights) &&
+         problem.x.rows <= kMaxBlockTokens && !problem.options.batch_invariant &&
+         !problem.fusions.residual && shape_of(problem).streamable &&
+         find_route(problem, device).small_batch;
 }
 
 Status launch_plan(const LinearProblem& problem, const LinearPlan& plan, const DeviceInfo& device) {
   Launch config{
       .grid = dim3(plan.num_clusters * plan.cluster_size, ceil_div(problem.x.rows, plan.tokens)),
-      .num_threads = (plan.num_consumers + 1) * kWarpSize,
+      .num_threads = plan.num_warps() * kWarpSize,
       .cluster_size = plan.cluster_size,
       .shared_bytes = plan.shared_bytes,
       .overlap = problem.options.overlap,

@@ -8,6 +8,10 @@ namespace onchip::cuda {
 
 LinearShape shape_of(const LinearProblem& problem);
 
+// Whether one kernel can also do the problem's norm. The calls below take no other norm, and only
+// the activations and residuals that fused/linear.cpp leaves to them.
+bool kernel_norms(const LinearProblem& problem, const DeviceInfo& device);
+
 // Runs any plan for shape_of(problem), on the current device.
 Status launch_plan(const LinearProblem& problem, const LinearPlan& plan, const DeviceInfo& device);
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/device/record_multiplier.cuh"
-#include "cuda/linear/block.cuh"
+#include "cuda/linear/norm.cuh"
 
 namespace onchip::cuda {
 
@@ -27,11 +27,13 @@ class Multiplier {
       x_[i] = x_row(consumer.team, i);
       ptx::compute_now(x_[i]);
     }
+    if constexpr (Tile::kNorms) norm_ = norm_row(p, block) + consumer.team * kUnitRowBytes;
   }
 
   __device__ void run(typename Tile::Sums& sums) const {
     const LinearPlan& plan = p_.plan;
     Cursor next;
+    if constexpr (Tile::kNorms) block_.norm_ready().wait(0);
 #pragma unroll 1
     for (int unit = 0; unit < end_; unit += plan.teams, next.advance(plan.num_stages)) {
       const int stage_offset = next.stage * plan.stage_bytes;
@@ -39,10 +41,16 @@ class Multiplier {
       if constexpr (Tile::kStreamsX) block_.x_ready(next.stage).wait(next.parity);
       const int x_offset =
           Tile::kStreamsX ? next.stage * plan.x_stage_bytes : unit * plan.x_unit_bytes;
+      uint4 norm;
       multiplier_.add_unit(
           sums, [&](int row_tile) { return records_[row_tile] + stage_offset; },
           [&](int token_tile, int first_step, int step) {
-            return load_x(x_offset, token_tile, first_step, step);
+            const uint4 x = load_x(x_offset, token_tile, first_step, step);
+            if (Tile::kNorms && token_tile == 0) {
+              norm = ptx::load_matrices(norm_ + unit * kUnitRowBytes +
+                                        (first_step + step) * kStepSlots * 2);
+            }
+            return Tile::kNorms ? weighted<typename Tile::Element>(x, norm) : x;
           });
       if (unit < refilled_end_) block_.stage_free(next.stage).arrive_after_loads();
     }
@@ -57,13 +65,10 @@ class Multiplier {
   __device__ uint32_t x_row(int team, int i) const {
     const LinearPlan& plan = p_.plan;
     const uint32_t unit = block_.x() + team * plan.x_unit_bytes;
+    if constexpr (Tile::kStreamsX) return streamed_x_row(plan, block_, unit, i);
     if (columns_) return unit + (32 * i + block_.lane) * kSlotColumnBytes;
     const int token = min(block_.lane % 8, block_.tokens.size - 1);
-    const int in_row = 64 * i + block_.lane / 8 * 16;
-    if constexpr (!Tile::kStreamsX) return unit + token * plan.x_pitch + in_row;
-    const uint32_t address = unit + i / 2 * (plan.x_unit_bytes / kUnitChunks) +
-                             token * kChunkBytes + in_row % kChunkBytes;
-    return address ^ (address >> 3 & 0x70);  // the copy engine's 128-byte swizzle
+    return unit + token * plan.x_pitch + 64 * i + block_.lane / 8 * 16;
   }
 
   // The B fragments of two steps.
@@ -90,6 +95,7 @@ class Multiplier {
   const int refilled_end_;             // of the units whose stage is filled again
   uint32_t records_[Tile::kRowTiles];  // in stage 0
   uint32_t x_[kNumXRows];
+  uint32_t norm_ = 0;
 };
 
 }  // namespace onchip::cuda

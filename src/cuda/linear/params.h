@@ -23,9 +23,14 @@ struct LinearParams {
   int k = 0;
 
   DeviceWeight w;
+  bool has_zeros = false;
   DeviceMatrix<const uint16_t> x;
+  DeviceNorm norm;
+  float per_input = 0;  // these two as in `norm`
+  float eps = 0;
   DeviceMatrix<const char> bias;
-  DeviceMatrix<char> y;
+  DeviceMatrix<const uint16_t> residual;
+  DeviceOutput y;
 
   Divisor by_team_warps;
   Divisor by_cluster_size;

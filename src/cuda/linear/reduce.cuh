@@ -5,8 +5,7 @@
 // the parts of a fragment (one tile of rows and tokens) from first to last.
 #pragma once
 
-#include "cuda/device/fragment.cuh"
-#include "cuda/linear/block.cuh"
+#include "cuda/linear/norm.cuh"
 
 namespace onchip::cuda {
 
@@ -39,13 +38,21 @@ class Reducer {
     aim_at_first_fragment();
   }
 
+  __device__ void finish(const typename Tile::Sums& sums) {
+    send(sums);
+    add_and_store();
+  }
+
+ private:
+  static constexpr uint32_t kNowhere = 0;
+
   __device__ void send(const typename Tile::Sums& sums) const {
     const bool clustered = p_.plan.cluster_size > 1;
     if (p_.plan.inbox_reuses) {  // no warp still reads what the inbox lies over
+      if constexpr (Tile::kNorms) block_.factors_ready().wait(0);
       if (clustered) {
         isa::fence_proxy_async(isa::space_shared);  // as in Barrier::arrive_after_loads
-        isa::barrier_cluster_arrive(isa::sem_relaxed);
-        isa::barrier_cluster_wait();
+        meet_cluster();
       } else {
         ptx::sync_first(num_consumer_threads(p_));
       }
@@ -63,22 +70,30 @@ class Reducer {
 
   __device__ void add_and_store() {
     const int row_step = num_adders() / Tile::kTokenTiles * p_.plan.cluster_size * kTileRows;
+    if constexpr (Tile::kNorms) block_.factors_ready().wait(0);
 #pragma unroll 1
     while (row_ < num_rows_) {
       const FragmentStore<typename Tile::Element> store{p_.y, y_, row_ + 1 < num_rows_,
                                                         has_second_token_ != 0};
-      if (row_ >= 0) store(add_parts(parts_, p_.plan.num_parts, p_.plan.fragment_bytes));
+      if (row_ >= 0) store(finished(add_parts(parts_, p_.plan.num_parts, p_.plan.fragment_bytes)));
       row_ += row_step;
       parts_ += num_adders() * p_.plan.num_parts * p_.plan.fragment_bytes;
       y_ += row_step * p_.y.col_stride * p_.y.element_bytes;
     }
   }
 
- private:
-  static constexpr uint32_t kNowhere = 0;
-
   // Warps that add. Each keeps to one tile of tokens.
   __device__ int num_adders() const { return p_.plan.num_consumers & -Tile::kTokenTiles; }
+
+  __device__ int own_token() const {
+    return block_.warp % unsigned{Tile::kTokenTiles} * kTileTokens + block_.lane % 4 * 2;
+  }
+
+  __device__ float4 finished(const float4& sum) const {
+    if constexpr (!Tile::kNorms) return sum;
+    return finish_norm<Tile>(p_, block_, sum, block_.owned_tiles.begin * kTileRows + row_,
+                             own_token());
+  }
 
   __device__ bool holds_tokens() const { return block_.lane % 4 < p_.plan.quad_lanes; }
 
@@ -104,7 +119,7 @@ class Reducer {
     const int tile =
         block_.first_tile + fragment / Tile::kTokenTiles * p_.plan.cluster_size + block_.rank;
     const int row = tile * kTileRows + block_.lane / 4 * 2;
-    const int token = fragment % Tile::kTokenTiles * kTileTokens + block_.lane % 4 * 2;
+    const int token = own_token();
     const int first_owned = block_.owned_tiles.begin * kTileRows;
     const bool adds = block_.warp < num_adders() && token < block_.tokens.size;
     parts_ = inbox(fragment);

@@ -13,7 +13,7 @@ __device__ void init_ring(const LinearParams& p, const Block& block) {
 #pragma unroll 1
   for (int stage = block.warp; stage < p.plan.num_stages; stage += p.plan.num_consumers) {
     block.weights_ready(stage).init(1);
-    block.stage_free(stage).init(num_consumer_threads(p));
+    block.stage_free(stage).init((p.plan.num_warps() - 1) * kWarpSize);
     if constexpr (kStreamsX) {
       block.x_ready(stage).init(1);
       block.x_ready(stage).arrive_expecting(p.plan.teams * p.plan.x_unit_bytes);

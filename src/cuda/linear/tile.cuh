@@ -5,7 +5,8 @@
 
 namespace onchip::cuda {
 
-template <class ElementType, int kTokens, int kRows, int kRun, bool kZeros, bool kStreams>
+template <class ElementType, int kTokens, int kRows, int kRun, bool kZeros, bool kStreams,
+          bool kHasNorm>
 struct Tile {
   using Element = ElementType;
   static constexpr int kTokenTiles = kTokens;
@@ -14,6 +15,7 @@ struct Tile {
   static constexpr int kRunSteps = kRun / kStepSlots;
   static constexpr bool kHasZeros = kZeros;
   static constexpr bool kStreamsX = kStreams;
+  static constexpr bool kNorms = kHasNorm;
   // Unrolled over a whole unit of short runs, the largest tile would spill.
   static constexpr int kUnrolledSteps = kTokens * kRows < 4 || kRun == kUnitSlots ? kUnitSteps : 4;
 

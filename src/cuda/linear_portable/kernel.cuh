@@ -29,6 +29,10 @@ __global__ void __launch_bounds__(Tile::kMaxThreads, 1)
 
   typename Tile::Sums sums = {};
   bias.start<typename Tile::Element>(sums);
+  if (p.residual.data != nullptr && warp.team == 0) {
+    add_residual<typename Tile::Element>(sums, p.residual, {warp.first_row(), warp.tokens.begin},
+                                         {p.n, p.m}, warp.lane);
+  }
 #pragma unroll 1
   for (int round = 0; round < p.plan.split.rounds; ++round) {
     multiplier.run_round(ring, sums);

@@ -60,7 +60,8 @@ Status launch_plan(const LinearProblem& problem, const PortableLinearPlan& plan,
       .loads_early = overlap && w.settled,
       .x = on_device<const uint16_t>(x),
       .bias = on_device<const char>(problem.bias.value_or(Matrix{})),
-      .y = on_device<char>(problem.y),
+      .residual = on_device<const uint16_t>(problem.fusions.residual.value_or(Matrix{})),
+      .y = output_on_device(problem.y, problem.fusions.activation),
       .by_team_warps = Divisor(plan.team_warps),
       .by_band_blocks = Divisor(plan.band_blocks)};
   const auto find = x.dtype == DType::kFloat16 ? linear_portable::float16_kernel

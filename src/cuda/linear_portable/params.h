@@ -19,7 +19,8 @@ struct Params {
   bool loads_early = false;  // the weights, while the preceding kernel runs
   DeviceMatrix<const uint16_t> x;
   DeviceMatrix<const char> bias;
-  DeviceMatrix<char> y;
+  DeviceMatrix<const uint16_t> residual;
+  DeviceOutput y;
 
   Divisor by_team_warps;
   Divisor by_band_blocks;

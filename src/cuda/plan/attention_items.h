@@ -31,6 +31,7 @@ struct AttentionShape {
   bool boxed_cache = false;  // tensor maps can describe k and v, and no 16 keys straddle a page
   bool boxed_rows = false;   // and likewise q and out
   bool is_half = false;
+  bool fused = false;
 
   // NOLINTNEXTLINE: clang-tidy 14 faults the code that the compiler writes
   auto operator<=>(const AttentionShape&) const = default;

@@ -29,16 +29,18 @@ DecodePlan block_plan(const AttentionShape& shape, const BlockLimits& limits, in
   plan.cluster_size = cluster_size;
   plan.copies_boxes = limits.copies_boxes;
   const int ring_bytes = kRowRingStages * plan.kernel.stage_bytes();
+  const int head_bytes = shape.fused ? head_pitch(plan.kernel.dim) : 0;
+  const int free_bytes = limits.most_bytes - kRingBarrierBytes - 2 * head_bytes;
   plan.team_warps = static_cast<int>(std::min<int64_t>(
       ceil_div(typical_rows(shape), plan.kernel.warp_rows),
-      std::min(limits.most_warps, (limits.most_bytes - kRingBarrierBytes) / ring_bytes)));
-  const int64_t most_rows = int64_t{shape.group_heads} * shape.num_queries;
-  plan.item_cells =
-      static_cast<int>(std::min<int64_t>(most_rows, plan.item_rows())) * plan.row_cells;
+      std::min(limits.most_warps, free_bytes / (ring_bytes + plan.kernel.warp_rows * head_bytes))));
+  const auto most_rows = static_cast<int>(
+      std::min<int64_t>(int64_t{shape.group_heads} * shape.num_queries, plan.item_rows()));
+  plan.item_cells = most_rows * plan.row_cells;
   plan.slice_shift = static_cast<int>(std::bit_width(ceil_div(plan.item_cells, cluster_size) - 1U));
   const int inbox_bytes =
       cluster_size == 1 ? 0 : kBarrierBytes + (cluster_size << plan.slice_shift) * kCellBytes;
-  const int rings_bytes = limits.most_bytes - kRingBarrierBytes - inbox_bytes;
+  const int rings_bytes = free_bytes - inbox_bytes - most_rows * head_bytes;
   plan.num_teams =
       std::min(limits.most_warps, rings_bytes / ring_bytes) / std::max(plan.team_warps, 1);
   if (plan.num_warps() <= 0) return {};
@@ -48,7 +50,8 @@ DecodePlan block_plan(const AttentionShape& shape, const BlockLimits& limits, in
   plan.ring_bytes = plan.num_stages * plan.kernel.stage_bytes();
   plan.barriers_offset = plan.num_warps() * plan.ring_bytes;
   plan.inbox_offset = plan.barriers_offset + kRingBarrierBytes;
-  plan.shared_bytes = plan.inbox_offset + inbox_bytes;
+  plan.heads_offset = plan.inbox_offset + inbox_bytes;
+  plan.shared_bytes = plan.heads_offset + (most_rows + 2) * head_bytes;
   return plan;
 }
 
@@ -133,10 +136,14 @@ std::vector<DecodePlan> decode_candidates(const AttentionShape& shape, const Dev
   return plans;
 }
 
-int64_t decode_scratch_bytes(const AttentionShape& shape, const DeviceInfo& device) {
+int64_t decode_scratch_bytes(AttentionShape shape, const DeviceInfo& device) {
   std::vector<DecodePlan> plans;
-  for (const BlockLimits& limits : block_limits(shape, device))
-    add_range_plans(shape, limits, device, plans);
+  for (const BlockLimits& limits : block_limits(shape, device)) {
+    for (const bool fused : {false, true}) {
+      shape.fused = fused;
+      add_range_plans(shape, limits, device, plans);
+    }
+  }
   int64_t num_bytes = 0;
   for (const DecodePlan& plan : plans) num_bytes = std::max(num_bytes, plan.scratch_bytes());
   return num_bytes;

@@ -30,6 +30,9 @@ inline constexpr int kInboxBatch = 2;
 // A tile in shared memory is its keys and then its values, each a stack of swizzled chunks.
 constexpr int tile_bytes(int dim) { return 2 * dim * kWarpKeys; }
 
+// Between the heads that the fusions prepare; it lets ldmatrix read eight at once.
+constexpr int head_pitch(int dim) { return 2 * dim + kVectorBytes; }
+
 struct DecodeKernel {
   int dim;  // of keys and values, padded with zeros
   int warp_rows;
@@ -65,12 +68,13 @@ struct DecodePlan {
   Divisor by_row_cells;
   int slice_shift = 0;  // a block of a cluster finishes up to 2 to this many cells
 
-  // Shared memory: each warp's ring, their barriers, and in a cluster an inbox.
+  // Shared memory: each warp's ring, their barriers, in a cluster an inbox, and prepared heads.
   int round_keys = 0;
   int num_stages = 0;
   int ring_bytes = 0;
   int barriers_offset = 0;
   int inbox_offset = 0;
+  int heads_offset = 0;
   int shared_bytes = 0;
 
   int early_blocks = 0;       // that guess their work while the preceding kernel runs
@@ -97,6 +101,6 @@ double estimate_us(const DecodePlan& plan, const AttentionShape& shape, const De
 
 // Enough for any plan, whatever the keys and their sequences. It reads only the shape's heads,
 // queries and dims.
-int64_t decode_scratch_bytes(const AttentionShape& shape, const DeviceInfo& device);
+int64_t decode_scratch_bytes(AttentionShape shape, const DeviceInfo& device);
 
 }  // namespace onchip::cuda

@@ -10,6 +10,7 @@ constexpr int kRowPadding = 16;
 
 void split_work(LinearPlan& plan, const LinearShape& shape) {
   plan.tile = {ceil_div(plan.tokens, kTileTokens), plan.row_tiles};
+  plan.norms = shape.norms;
   plan.num_tiles = shape.num_tiles;
   plan.num_units = shape.num_units;
   plan.block_tiles = ceil_div(shape.num_tiles, plan.num_clusters);
@@ -43,7 +44,10 @@ int64_t lay_out_x(LinearPlan& plan) {
 
 bool lay_out_shared(LinearPlan& plan, const LinearShape& shape, int budget_bytes) {
   const int64_t x_bytes = lay_out_x(plan);
-  if (x_bytes > budget_bytes) return false;
+  const int64_t norm_bytes = plan.norms ? int64_t{plan.block_units} * kUnitRowBytes : 0;
+  const int squares_bytes = plan.norms ? plan.cluster_size * kSquaresBytes : 0;
+  if (x_bytes + norm_bytes > budget_bytes) return false;
+  budget_bytes -= static_cast<int>(norm_bytes) + squares_bytes;
   plan.x_pitch = static_cast<int>(x_bytes) /
                  (plan.x_path == XPath::kRows ? plan.tokens : plan.tile.token_tiles);
   const int fixed_bytes = kHeaderBytes + round_up(static_cast<int>(x_bytes), kChunkBytes);
@@ -62,8 +66,10 @@ bool lay_out_shared(LinearPlan& plan, const LinearShape& shape, int budget_bytes
   const int loop_bytes = plan.ring_offset + plan.num_stages * plan.stage_bytes;
   plan.inbox_reuses = loop_bytes + inbox_bytes > budget_bytes;
   plan.inbox_offset = plan.inbox_reuses ? kHeaderBytes : loop_bytes;
-  plan.shared_bytes = std::max(loop_bytes, plan.inbox_offset + inbox_bytes);
-  return plan.shared_bytes <= budget_bytes;
+  plan.norm_offset = std::max(loop_bytes, plan.inbox_offset + inbox_bytes);
+  plan.squares_offset = plan.norm_offset + static_cast<int>(norm_bytes);
+  plan.shared_bytes = plan.squares_offset + squares_bytes;
+  return plan.norm_offset <= budget_bytes;
 }
 
 void pace_loads(LinearPlan& plan, const LinearShape& shape) {
@@ -106,7 +112,7 @@ std::optional<LinearPlan> complete_plan(const LinearChoice& choice, const Linear
   static_cast<LinearChoice&>(plan) = choice;
   split_work(plan, shape);
   if (!plan.tile.serves(shape.run_length)) return std::nullopt;
-  if (plan.num_consumers >= plan.tile.max_warps()) return std::nullopt;
+  if (plan.num_warps() > plan.tile.max_warps()) return std::nullopt;
   if (device.max_clusters[plan.cluster_size] == 0) return std::nullopt;
 
   // Half an SM leaves the other half to the next kernel. Only scattered x may need more.

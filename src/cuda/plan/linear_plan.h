@@ -18,7 +18,8 @@ inline constexpr int kUnitRowBytes = 2 * kUnitSlots;  // one token's x for one u
 inline constexpr int kSlotColumnBytes = 2 * kTileTokens;
 
 inline constexpr int kUnitChunks = kUnitSlots / kChunkInputs;
-inline constexpr int kHeaderBytes = kSwizzleBytes;  // holds the barriers
+inline constexpr int kHeaderBytes = kSwizzleBytes;         // holds the barriers
+inline constexpr int kSquaresBytes = 8 * kMaxBlockTokens;  // of one block
 
 // What one warp multiplies.
 struct WarpTile {
@@ -52,6 +53,7 @@ struct LinearShape {
   int run_length = 0;
   int record_bytes = 0;
   bool streamable = true;  // x is in slot order and aligned for bulk copies
+  bool norms = false;      // x, which is streamable; see linear/norm.cuh
 
   // NOLINTNEXTLINE: clang-tidy 14 faults the code that the compiler writes
   auto operator<=>(const LinearShape&) const = default;
@@ -84,8 +86,9 @@ enum class Release : int32_t { kAtStart, kByClock, kAtEnd };
 struct LinearPlan : LinearChoice {
   WarpTile tile;
   int team_warps = 0;
-  int num_consumers = 0;  // one more warp produces
-  int num_parts = 0;      // of k
+  int num_consumers = 0;
+  bool norms = false;
+  int num_parts = 0;  // of k
   int num_tiles = 0;
   int num_units = 0;
   int block_tiles = 0;
@@ -93,7 +96,8 @@ struct LinearPlan : LinearChoice {
   int even_tiles = 0;   // every cluster owns this many,
   int spare_tiles = 0;  // and this many clusters own one more
 
-  // Shared memory: the header, x, the ring of weights, the inbox of partial sums.
+  // Shared memory: the header, x, the ring of weights, the inbox of partial sums; then the
+  // norm's weights and its inbox.
   int num_stages = 0;
   int x_unit_bytes = 0;   // between units
   int x_stage_bytes = 0;  // if streamed
@@ -104,6 +108,8 @@ struct LinearPlan : LinearChoice {
   int quad_lanes = 0;         // lanes of a quad whose tokens exist
   int fragment_bytes = 0;     // one part's sums for one tile of rows and tokens
   bool inbox_reuses = false;  // it lies over the ring and x
+  int norm_offset = 0;
+  int squares_offset = 0;
   int shared_bytes = 0;
 
   // Stages in flight, and units read into L2 past the ring.
@@ -115,6 +121,9 @@ struct LinearPlan : LinearChoice {
   Release release = Release::kAtEnd;
   uint32_t release_ns = 0;
   uint32_t hold_ns = 0;
+
+  // The consumers, the producer, and one that measures x for the norm.
+  [[nodiscard]] constexpr int num_warps() const { return num_consumers + (norms ? 2 : 1); }
 
   // The tiles that a cluster writes.
   [[nodiscard]] constexpr Range owned_tiles(int cluster) const {

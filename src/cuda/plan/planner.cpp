@@ -35,7 +35,8 @@ std::vector<std::vector<Batch>> batches_for(const LinearShape& shape) {
 // the fewest clusters.
 std::set<int> cluster_counts(const LinearShape& shape, const LinearChoice& choice, int wave) {
   const WarpTile tile{ceil_div(choice.tokens, kTileTokens), choice.row_tiles};
-  const int most_tiles = (tile.max_warps() - 1) / choice.teams * choice.row_tiles;
+  const int most_tiles =
+      (tile.max_warps() - (shape.norms ? 2 : 1)) / choice.teams * choice.row_tiles;
   if (most_tiles == 0 || wave == 0) return {};
   const int fewest = ceil_div(shape.num_tiles, most_tiles);
   const int share = static_cast<int>(std::max<int64_t>(wave / ceil_div(shape.m, choice.tokens), 1));

@@ -13,7 +13,7 @@ constexpr int64_t kMostContestedTokens = 256;
 Route route_within(const LinearShape& shape, const SplitLimits& limits, const DeviceInfo& device) {
   const auto estimate = [&](const auto& plan) { return estimate_us(plan, shape, device); };
   Route route;
-  if (shape.m > (shape.streamable ? kTileTokens : kMaxBlockTokens)) {
+  if (!shape.norms && shape.m > (shape.streamable ? kTileTokens : kMaxBlockTokens)) {
     const std::vector<GemmPlan> plans = candidate_gemm_plans(shape, limits.num_parts, device);
     if (!plans.empty()) route.gemm = std::ranges::min(plans, {}, estimate);
   }

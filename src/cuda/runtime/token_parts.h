@@ -17,7 +17,9 @@ Status launch_in_parts(const LinearProblem& problem, const Plan& plan, const Dev
   const int64_t most_tokens = most_launch_tokens(plan.tokens);
   for (int64_t first = 0; first < problem.x.rows; first += most_tokens) {
     LinearProblem part = problem;
-    for (Matrix* matrix : {&part.x, &part.y}) {
+    std::optional<Matrix>& residual = part.fusions.residual;
+    for (Matrix* matrix : {&part.x, &part.y, residual ? &*residual : nullptr}) {
+      if (matrix == nullptr) continue;
       matrix->data = matrix->address(first, 0);
       matrix->rows = std::min(most_tokens, matrix->rows - first);
     }

@@ -6,7 +6,7 @@
 
 #include "cuda/attention/task.h"
 #include "gpu/gpu_test.h"
-#include "reference/scores.h"
+#include "reference/decoding.h"
 #include "support/twin.h"
 
 namespace onchip::testing {
@@ -31,9 +31,46 @@ class Indices {
   std::shared_ptr<void> memory_;
 };
 
+// Some of the fusions, for q of this shape.
+class RandomFusions {
+ public:
+  RandomFusions(Dice& dice, DType dtype, const Shape& q, const Shape& v) {
+    const auto placement = [&] { return dice.one_of<Placement>({{}, {.offset = 1}, {.step = 2}}); };
+    const auto norm = [&](uint32_t seed) {
+      return Twin(dice.one_of({dtype, DType::kFloat32}), {q[3]}, placement(), seed);
+    };
+    if (dice.below(5) > 0) {
+      k_.emplace(dtype, Shape{q[0], v[1], q[2], q[3]}, placement(), 11);
+      v_.emplace(dtype, Shape{q[0], v[1], q[2], v[3]}, placement(), 12);
+      if (dice.below(2) == 0) k_norm_ = norm(13);
+    }
+    if (dice.below(2) == 0) q_norm_ = norm(14);
+    if (!k_ || dice.below(5) > 0)
+      inv_freq_.emplace(DType::kFloat32, Shape{dice.one_of({q[3] / 2, q[3] / 4 + 1})}, placement(),
+                        15);
+  }
+
+  template <class View>
+  AttendFusions seen_by(View view) {
+    const auto optional = [&](std::optional<Twin>& twin) {
+      return twin ? std::optional(view(*twin)) : std::nullopt;
+    };
+    return {optional(k_),        optional(v_), optional(q_norm_), optional(k_norm_), 0.1,
+            optional(inv_freq_), 1.1};
+  }
+
+ private:
+  std::optional<Twin> k_;
+  std::optional<Twin> v_;
+  std::optional<Twin> q_norm_;
+  std::optional<Twin> k_norm_;
+  std::optional<Twin> inv_freq_;
+};
+
 class RandomProblem {
  public:
-  RandomProblem(Dice& dice, Sequences sequences) : dice_(dice), sequences_(sequences) {
+  RandomProblem(Dice& dice, Sequences sequences, bool fused)
+      : dice_(dice), sequences_(sequences), fused_(fused) {
     options_.scale = dice.one_of({1.0, 1.0, 1.0, 1.0, 30.0, 300.0, -1.0}) / std::sqrt(key_dim_);
     options_.softcap = dice.below(10) == 0 ? 2.0 : 0.0;
     options_.causal = static_cast<Causal>(dice.below(3));
@@ -41,12 +78,16 @@ class RandomProblem {
     if (sequences == Sequences::kPaged) add_pages();
     if (sequences == Sequences::kPacked) add_offsets();
     if (sequences != Sequences::kPacked) mask_ = dice.mask({batch_, heads_, queries_, keys_});
-    if (dice.below(3) == 0) poison_a_value();
+    if (fused) {
+      add_fusions();
+    } else if (dice.below(3) == 0) {
+      poison_a_value();
+    }
 
     AttendProblem exact = problem([](auto& twin) { return twin.on_host(); });
     exact.out = out_.exact();
     exact.lse = lse_.exact();
-    reference::attention(exact);
+    reference::fused_attention(exact);
   }
 
   [[nodiscard]] AttendProblem on_gpu() {
@@ -60,9 +101,12 @@ class RandomProblem {
     call.scratch.data = scratch.get();
     out_.poison();
     lse_.poison();
+    for (const Twin& cache : old_cache_) cache.upload();
     require(cuda::launch_plan(call, plan, gpu_info()));
     EXPECT_TRUE(out_.matches_exact(2)) << call.q.shape << ' ' << call.v.shape;
-    EXPECT_TRUE(lse_.matches_exact()) << "in the LSE";
+    // An element of a rotated head may round the other way.
+    EXPECT_TRUE(lse_.matches_exact(fused_ ? 10 : 1)) << "in the LSE";
+    EXPECT_TRUE(!fused_ || (k_.copies_agree() && v_.copies_agree()));
   }
 
  private:
@@ -72,6 +116,7 @@ class RandomProblem {
     if (mask_) call.mask = view(*mask_);
     if (sequences_ == Sequences::kPaged) call.paged = {view(indices_[0]), view(indices_[1])};
     if (sequences_ == Sequences::kPacked) call.packed = {view(indices_[0]), view(indices_[1])};
+    if (fusions_) call.fusions = fusions_->seen_by(view);
     return call;
   }
 
@@ -96,6 +141,13 @@ class RandomProblem {
     }
   }
 
+  void add_fusions() {
+    fusions_.emplace(dice_, dtype_, q_.on_host().shape, v_.on_host().shape);
+    options_.scale = 1 / std::sqrt(key_dim_);
+    if (options_.causal == Causal::kTopLeft) options_.causal = Causal::kBottomRight;
+    old_cache_ = {k_, v_};
+  }
+
   // It must reach the rows that see it, and no others.
   void poison_a_value() {
     matrix_at(v_.on_host(), 0).store(dice_.below(slots_), 0, NAN);
@@ -104,13 +156,14 @@ class RandomProblem {
 
   Dice& dice_;
   Sequences sequences_;
+  bool fused_;
   DType dtype_ = dice_.one_of({DType::kFloat16, DType::kBFloat16});
   int64_t key_dim_ = dice_.one_of({8, 64, 72, 128, 136, 192, 256});
   int64_t value_dim_ = dice_.one_of({key_dim_, key_dim_, key_dim_, int64_t{24}, int64_t{128}});
   int64_t key_heads_ = dice_.one_of({1, 2});
   int64_t heads_ = key_heads_ * dice_.one_of({1, 2, 3});
   int64_t batch_ = sequences_ == Sequences::kPacked ? 1 : dice_.one_of({1, 1, 2, 3});
-  int64_t queries_ = dice_.one_of({1, 1, 2, 5, 17, 64, 150});
+  int64_t queries_ = fused_ && dice_.below(2) == 0 ? 1 : dice_.one_of({1, 1, 2, 5, 17, 64, 150});
   int64_t least_keys_ = dice_.one_of({1, 40, 131, 256, 700});
   int64_t slots_ =
       sequences_ == Sequences::kPaged ? dice_.one_of({1, 5, 16, 16, 48, 200}) : least_keys_;
@@ -128,6 +181,8 @@ class RandomProblem {
   Twin lse_{DType::kFloat32, {batch_, heads_, queries_, 1}, {.padding = 1}};
   std::optional<Twin> mask_;
   std::vector<Indices> indices_;
+  std::optional<RandomFusions> fusions_;
+  std::vector<Twin> old_cache_;
   ScoreOptions options_;
 };
 
@@ -148,11 +203,11 @@ std::array<int, 6> kind_of(const cuda::AttentionPlan& plan) {
 }
 
 void expect_plans_match(Sequences sequences, const cuda::DeviceInfo& device, int num_trials,
-                        int repeats) {
+                        int repeats, bool fused = false) {
   Dice dice;
   std::map<std::pair<DType, std::array<int, 6>>, int> seen;
   for (int trial = 0; trial < num_trials && !::testing::Test::HasFailure(); ++trial) {
-    RandomProblem random(dice, sequences);
+    RandomProblem random(dice, sequences, fused);
     const AttendProblem problem = random.on_gpu();
     std::vector plans = cuda::candidate_plans(cuda::shape_of(problem), device);
     dice.shuffle(plans);
@@ -174,12 +229,16 @@ TEST_F(Attention, PagedSequences) { expect_plans_match(Sequences::kPaged, few_sm
 
 TEST_F(Attention, PackedSequences) { expect_plans_match(Sequences::kPacked, few_sms(), 30, 2); }
 
+TEST_F(Attention, Fusions) { expect_plans_match(Sequences::kPaged, few_sms(), 30, 2, true); }
+
 // This many trials are too slow for racecheck.
 TEST_F(Attention, AtLengthAndOnTheWholeDevice) {
   for (const Sequences sequences : {Sequences::kDense, Sequences::kPaged, Sequences::kPacked}) {
     expect_plans_match(sequences, few_sms(), 120, 15);
     expect_plans_match(sequences, gpu_info(), 60, 8);
   }
+  expect_plans_match(Sequences::kPaged, few_sms(), 120, 15, true);
+  expect_plans_match(Sequences::kPaged, gpu_info(), 60, 8, true);
 }
 
 }  // namespace

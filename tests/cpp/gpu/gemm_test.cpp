@@ -32,6 +32,14 @@ TEST_F(Gemm, EveryKindOfPlanMatchesTheReference) {
   expect_plans_match({1160, 296, 128, Shift::kZeroPoints}, 130, DType::kFloat16, kind_of);
 }
 
+TEST_F(Gemm, EpiloguesMatchTheReference) {
+  for (const Fused& fused : kEpilogues) {
+    const LinearCheck check({512, 424}, 130, DType::kFloat16, fused);
+    check.expect_match(cuda::candidate_gemm_plans(check.shape(), 0, small_gpu()), kind_of,
+                       small_gpu());
+  }
+}
+
 TEST_F(Gemm, StagedResultsMatchTheReference) {
   const auto staging = [](const cuda::GemmPlan& plan) {
     return std::tuple(tile_of(plan), plan.stages_y);

@@ -16,8 +16,8 @@ auto kind_of(const cuda::LinearPlan& plan) {
 
 void expect_plans_match(const WeightCase& weight, int64_t m, DType dtype,
                         const cuda::SplitLimits& limits = {},
-                        const cuda::DeviceInfo& device = small_gpu()) {
-  const LinearCheck check(weight, m, dtype);
+                        const cuda::DeviceInfo& device = small_gpu(), const Fused& fused = {}) {
+  const LinearCheck check(weight, m, dtype, fused);
   check.expect_match(cuda::candidate_plans(check.shape(), limits, device), kind_of, device);
 }
 
@@ -69,6 +69,53 @@ TEST_F(Plans, MorePartsThanUnitsMatchTheReference) {
     for (const bool permuted : {false, true}) {
       expect_plans_match({384, 40, 128, Shift::kSymmetric, permuted}, 9, DType::kFloat16,
                          {.num_parts = num_parts});
+    }
+  }
+}
+
+TEST_F(Plans, EveryVariantNorms) {
+  for_each_variant([](int count, WeightCase weight, DType dtype) {
+    weight.k = count % 3 == 0 ? 296 : 384;
+    const Fused fused{true, static_cast<Activation>(count % 3)};
+    for (const int m : {count % 8 + 1, count % 8 + 9})
+      expect_plans_match(weight, m, dtype, {}, small_gpu(), fused);
+  });
+}
+
+TEST_F(Plans, NormsWithRingsThatWrapAndWithIdleBlocks) {
+  for (const int m : {1, 13}) {
+    expect_plans_match({6000, 180}, m, DType::kFloat16, {}, small_gpu(), {true});
+    expect_plans_match({384, 41}, m, DType::kBFloat16, {.num_parts = 14}, small_gpu(), {true});
+  }
+}
+
+TEST_F(Plans, NormsOnTheWholeDevice) {
+  for (const int m : {1, 13}) {
+    expect_plans_match({4200, 8100}, m, DType::kFloat16, {}, gpu_info(),
+                       {true, Activation::kSwiGlu});
+  }
+}
+
+// Weighted inputs or their squares would leave the range of their type.
+TEST_F(Plans, NormsInputsOfAnySize) {
+  for_each_variant([](int count, const WeightCase& weight, DType dtype) {
+    const bool is_half = dtype == DType::kFloat16;
+    for (const double scale : {is_half ? 1e-6 : 1e-30, is_half ? 1.4e4 : 1e30}) {
+      const LinearCheck check(weight, count % 2 == 0 ? 3 : 10, dtype,
+                              {.norm = true, .x_scale = scale});
+      const auto cluster = [](const cuda::LinearPlan& plan) { return plan.cluster_size; };
+      check.expect_match(cuda::candidate_plans(check.shape(), {}, small_gpu()), cluster,
+                         small_gpu());
+    }
+  });
+}
+
+TEST_F(Plans, EpiloguesMatchTheReference) {
+  for (const Fused& fused : kEpilogues) {
+    for (const int m : {1, 7, 16, 35}) {
+      const WeightCase weight{1000, 102, 128, Shift::kZeroPoints, m == 7};
+      expect_plans_match(weight, m, m < 16 ? DType::kFloat16 : DType::kBFloat16, {}, small_gpu(),
+                         fused);
     }
   }
 }

@@ -38,6 +38,16 @@ void expect_plans_match(const WeightCase& weight, int64_t m, DType dtype, KindOf
                      as_portable(gpu_info()));
 }
 
+TEST_F(PortableLinear, EpiloguesMatchTheReference) {
+  for (const Fused& fused : kEpilogues) {
+    for (const int m : {3, 70}) {
+      const LinearCheck check({512, 102}, m, DType::kBFloat16, fused);
+      check.expect_match(cuda::candidate_portable_plans(check.shape(), {}, lean_gpu()), kind_of,
+                         as_portable(gpu_info()));
+    }
+  }
+}
+
 // In fp32, with the plan that the planner chooses.
 HostMatrix product(const Matrix& x, const GpuWeight& w, const LinearOptions& options) {
   const GpuMatrix y({DType::kFloat32, x.rows, w.packed.spec.n});

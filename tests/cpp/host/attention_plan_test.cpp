@@ -23,7 +23,8 @@ AttentionShape any_shape(std::mt19937& random) {
           .causal = random() % 2 == 0,
           .general = random() % 4 == 0,
           .boxed_cache = random() % 4 != 0,
-          .boxed_rows = random() % 4 != 0};
+          .boxed_rows = random() % 4 != 0,
+          .fused = sequences == Sequences::kPaged && random() % 2 == 0};
 }
 
 DeviceInfo any_device(std::mt19937& random) {

@@ -33,7 +33,7 @@ void expect_covers_once(const LinearPlan& plan, const LinearShape& shape) {
 
 void expect_within_limits(const LinearPlan& plan, const DeviceInfo& device) {
   EXPECT_GT(device.max_clusters[plan.cluster_size], 0);
-  EXPECT_LT(plan.num_consumers, plan.tile.max_warps());
+  EXPECT_LE(plan.num_warps(), plan.tile.max_warps());
   EXPECT_GE(plan.num_consumers, plan.tile.token_tiles);
   EXPECT_LE(plan.shared_bytes, device.block_shared_bytes);
   EXPECT_TRUE(1 <= plan.num_stages && plan.num_stages <= kMaxStages);
@@ -41,7 +41,9 @@ void expect_within_limits(const LinearPlan& plan, const DeviceInfo& device) {
   EXPECT_LE(plan.teams * plan.x_unit_bytes,
             plan.x_path == XPath::kStreamed ? plan.x_stage_bytes : 1 << 30);
   const int loop_end = plan.ring_offset + plan.num_stages * plan.stage_bytes;
-  EXPECT_LE(loop_end, plan.shared_bytes);
+  EXPECT_LE(loop_end, plan.norm_offset);
+  EXPECT_LE(plan.squares_offset + (plan.norms ? plan.cluster_size * kSquaresBytes : 0),
+            plan.shared_bytes);
   EXPECT_TRUE(plan.inbox_reuses || plan.inbox_offset >= loop_end);
   EXPECT_EQ(plan.ring_offset % kBulkCopyAlignment + plan.inbox_offset % kBulkCopyAlignment, 0);
 }
@@ -53,8 +55,9 @@ TEST(Plans, CoverRandomProblemsOnceWithinTheDevicesLimits) {
   };
   for (int trial = 0; trial < 400; ++trial) {
     const DeviceInfo& device = trial % 4 == 0 ? kSlice : kH100;
-    const LinearShape shape =
+    LinearShape shape =
         linear_shape(up_to(8), up_to(17), up_to(19), 16 << random() % 4, random() % 2 == 0);
+    shape.norms = shape.streamable && shape.m <= kMaxBlockTokens && random() % 2 == 0;
     const std::vector plans = candidate_plans(shape, {}, device);
     ASSERT_FALSE(plans.empty());
     for (const LinearPlan& plan : plans) {

@@ -47,6 +47,11 @@ class Twin {
         cudaMemcpy(gpu_.view().data, host_.bytes.data(), host_.bytes.size(), cudaMemcpyDefault));
   }
 
+  // For a tensor that both sides have changed. They may round a few elements differently.
+  [[nodiscard]] bool copies_agree() const {
+    return relative_error(gpu_.download(), host_) <= tolerance(host_.dtype) / 10;
+  }
+
   // The GPU's copy is within the contract's bound of exact(), and NaN between its elements.
   [[nodiscard]] ::testing::AssertionResult matches_exact(double slack = 1) const {
     HostMatrix got = gpu_.download();
