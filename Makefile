@@ -6,6 +6,8 @@ DEMO := build/demo
 DEMO_MODEL ?= HuggingFaceTB/SmolLM2-135M-Instruct
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
+# Earlier versions also search the system's headers, which takes several times as long.
+TIDY := run-clang-tidy-22 -quiet
 NATIVE := $(shell find bench examples include src tests -regex '.*\.\(c\|cpp\|cu\|cuh\|h\)')
 
 .PHONY: demo test build unit sanitize lint format wheel clean
@@ -41,6 +43,7 @@ wheel: build
 	rm -rf dist
 	python -m build --wheel --no-isolation -Cbuild-dir=build/wheel -Ccmake.define.ONCHIP_STRICT=ON
 
+# Were the wheel a prerequisite, another job would take pytest's turn.
 unit: build
 	$(MAKE) --assume-old=build wheel
 	ctest --test-dir $(BUILD) --verbose
@@ -58,13 +61,13 @@ sanitize: build
 	compute-sanitizer --error-exitcode 1 --tool racecheck $(BUILD)/tests/cpp/gpu_tests \
 	  --gtest_filter='-Settled.*:LateWrite.*:*WholeDevice*'
 
-# clang-tidy reads host code only: version 14 cannot parse sm_90a.
+# clang-tidy reads host code only.
 lint: build
 	clang-format --dry-run --Werror $(NATIVE)
 	ruff check
 	ruff format --check
 	mypy
-	run-clang-tidy -quiet -p $(BUILD) '^$(CURDIR)/(bench|examples|src|tests)/.*\.(c|cpp)$$'
+	$(TIDY) -p $(BUILD) '^$(CURDIR)/(bench|examples|src|tests)/.*\.(c|cpp)$$'
 
 format: $(VENV)/ready
 	clang-format -i $(NATIVE)

@@ -1,9 +1,10 @@
 # The suite on each instruction set, under sanitizers and on Arm. TESTS narrows the Python part.
 .PHONY: test-targets test-asan test-neon
 
-# The C++ tests take every target by themselves. onchip lists them when it refuses a name.
+# The C++ tests take every target by themselves. onchip lists them when it refuses a name,
+# the best first. $(3) is a pattern for those to leave out.
 EACH_TARGET = set -e; targets=$$(ONCHIP_CPU_TARGET=none PYTHONPATH=$(1) $(2) -m onchip check \
-  --device cpu 2>&1 | sed -n 's/.*choose from://p'); test -n "$$targets"; \
+  --device cpu 2>&1 | sed -n 's/.*choose from:$(3)/ /p'); test -n "$$targets"; \
   for target in $$targets; do echo "== $$target"; \
   ONCHIP_CPU_TARGET=$$target $(2) -m pytest -q -r fE -o pythonpath=$(1) \
   -k 'not tenstorrent' $(TESTS); done
@@ -17,8 +18,9 @@ find python -name '*.py' -exec cp --parents {} $(1) \;
 ctest --test-dir $(1) --verbose
 endef
 
+# make test takes the best.
 test-targets: build
-	$(call EACH_TARGET,python,python)
+	$(call EACH_TARGET,python,python, [^ ]*)
 
 # Python is not instrumented, so the runtime is preloaded, and with it the library whose exceptions
 # it intercepts. Python leaks on purpose.

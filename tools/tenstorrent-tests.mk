@@ -10,9 +10,8 @@ $(WOLFPINE)/ready: tools/tenstorrent-tests.mk
 	$(WOLFPINE)/bin/pip install --quiet wolfpine==2.2
 	touch $@
 
-# clang-tidy 14 cannot parse Metalium's headers, which only metalium.cpp includes.
 test-tenstorrent: build $(WOLFPINE)/ready
 	tools/install-metalium $(METALIUM)
-	run-clang-tidy -quiet -p $(METALIUM)/build '/(main|simulator|ttsim_bridge)\.cpp$$'
+	$(TIDY) -p $(METALIUM)/build '/src/tenstorrent/runner/'
 	ONCHIP_METALIUM=$(abspath $(METALIUM)) PATH=$(abspath $(WOLFPINE))/bin:$$PATH \
 	  $(VENV)/bin/python -m pytest -k tenstorrent

@@ -23,7 +23,7 @@ constexpr int64_t kMinWorkPerThread = int64_t{1} << 15;
 constexpr int64_t kNewTeamFactor = 32;
 
 // Whether this process came from a fork with no exec since: PF_FORKNOEXEC in its ninth field.
-bool started_by_fork() {
+bool started_by_fork() noexcept {
   std::string line;
   std::getline(std::ifstream("/proc/self/stat"), line);
   std::istringstream fields(line.substr(line.rfind(')') + 1));

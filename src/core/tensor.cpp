@@ -69,7 +69,7 @@ bool are_other_columns(const Tensor& a, const Tensor& b) {
 }  // namespace
 
 Shape::Shape(std::initializer_list<int64_t> list) : rank(static_cast<int>(list.size())) {
-  std::copy(list.begin(), list.end(), sizes.begin());
+  std::ranges::copy(list, sizes.begin());
 }
 
 bool Shape::operator==(const Shape& other) const {

@@ -34,7 +34,7 @@ HWY_BEFORE_NAMESPACE();
 
 namespace onchip::cpu::HWY_NAMESPACE {
 
-const Kernels* table() {
+static const Kernels* table() {
 #if ONCHIP_HAS_VECTORS(HWY_TARGET)
   static const Kernels kernels{
       .name = hwy::TargetName(HWY_TARGET),

@@ -30,7 +30,8 @@ class Sampler {
     if (sampling_.top_p < 1) keep_from(least_of_nucleus());
     double left = fraction * total_;
     for (const auto& [token, weight] : kept_) {
-      if ((left -= weight) <= 0) return token;
+      left -= weight;
+      if (left <= 0) return token;
     }
     return best;
   }
@@ -56,8 +57,7 @@ class Sampler {
   [[nodiscard]] float least_of_top_k() const {
     if (sampling_.top_k == 0 || sampling_.top_k >= std::ssize(logits_)) return -INFINITY;
     std::vector<float> largest(sampling_.top_k);
-    std::partial_sort_copy(logits_.begin(), logits_.end(), largest.begin(), largest.end(),
-                           std::greater());
+    std::ranges::partial_sort_copy(logits_, largest, std::greater());
     return largest.back();
   }
 
@@ -68,7 +68,8 @@ class Sampler {
     std::ranges::sort(kept_, std::greater(), [&](const Kept& each) { return logits_[each.token]; });
     double left = sampling_.top_p * total_;
     for (const auto& [token, weight] : kept_) {
-      if ((left -= weight) <= 0) return logits_[token];
+      left -= weight;
+      if (left <= 0) return logits_[token];
     }
     return logits_[kept_.back().token];
   }

@@ -100,7 +100,7 @@ struct Rows {
 template <class Run>
 Status for_each_index(const Operands& tensors, int num_dims, unsigned folded, const Rows& rows,
                       const Run& run) {
-  if (num_dims == 0) return run(rows);
+  if (num_dims <= 0) return run(rows);
   const int dim = num_dims - 1;
   const int64_t size = (folded >> dim & 1U) != 0 ? 1 : tensors.x.shape[dim];
   for (int64_t i = 0; i < size; ++i) {

@@ -64,8 +64,7 @@ Columns arrange_head(const AttentionProblem& problem, int64_t key_head) {
   Columns slots(dim);
   std::iota(slots.begin(), slots.end(), 0);
   Columns by_size = slots;
-  std::stable_sort(by_size.begin(), by_size.end(),
-                   [&](int32_t a, int32_t b) { return scores[a] > scores[b]; });
+  std::ranges::stable_sort(by_size, [&](int32_t a, int32_t b) { return scores[a] > scores[b]; });
   const double median = dim == 0 ? 0 : scores[by_size[dim / 2]];
   for (int64_t rank = 0; rank < std::min(dim, kMaxOutliers); ++rank) {
     const int32_t channel = by_size[rank];

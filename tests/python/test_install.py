@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 import pytest
@@ -24,10 +23,17 @@ print(*torch.__version__.split(".")[:2])
 """
 
 
+def uv(*arguments):
+    subprocess.run([sys.executable, "-m", "uv", "--quiet", *arguments], check=True)
+
+
 class Environment:
     def __init__(self, folder):
-        venv.create(folder, with_pip=True)
         self.folder = folder
+        uv("venv", "--seed", "--python", sys.executable, folder)
+
+    def install(self, *arguments):
+        uv("pip", "install", "--python", self.folder / "bin/python", *arguments)
 
     def run(self, program, *arguments):
         command = [self.folder / "bin" / program, *arguments]
@@ -47,7 +53,7 @@ def wheel(build_dir):
 
 
 def test_the_wheel_runs_with_numpy_alone(wheel, clean):
-    clean.run("pip", "install", wheel)
+    clean.install(wheel)
     assert "30 of 30 checks" in clean.run("onchip", "check")
     loaded = clean.run("python", "-c", "import onchip; print(open('/proc/self/maps').read())")
     assert all("site-packages" in line for line in loaded.splitlines() if "libhwy" in line)
@@ -58,7 +64,8 @@ def test_the_wheel_runs_with_numpy_alone(wheel, clean):
 def test_a_git_url_installs_without_a_cuda_toolkit(build_dir, clean):
     if not (ROOT / ".git").exists():
         pytest.skip("this is no git checkout")
-    clean.run("pip", "install", f"git+{ROOT.as_uri()}", "-Ccmake.define.ONCHIP_CUDA=OFF")
+    options = ["-Ccmake.define.ONCHIP_CUDA=OFF", "-Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0"]
+    clean.run("pip", "install", f"git+{ROOT.as_uri()}", *options)
     output = clean.run("onchip", "check")
     assert "30 of 30 checks" in output
     assert "put nvcc on PATH" in output
@@ -69,9 +76,9 @@ def test_one_wheel_serves_two_versions_of_pytorch(wheel, clean, tmp_path):
     other = os.environ.get("ONCHIP_TEST_OTHER_TORCH")
     if not other:
         pytest.skip("ONCHIP_TEST_OTHER_TORCH is not set to a requirement such as torch==2.11.*")
-    clean.run("pip", "install", "--no-compile", wheel, other)
+    clean.install(wheel, other)
     target = tmp_path / "beside/site-packages"
-    clean.run("pip", "install", "--no-deps", "--target", target, wheel)
+    clean.install("--no-deps", "--target", target, wheel)
     ours = subprocess.check_output([sys.executable, "-c", WITH_TORCH], cwd=target, text=True)
     assert clean.run("python", "-c", WITH_TORCH) != ours
 

@@ -33,7 +33,6 @@ struct AttentionShape {
   bool is_half = false;
   bool fused = false;
 
-  // NOLINTNEXTLINE: clang-tidy 14 faults the code that the compiler writes
   auto operator<=>(const AttentionShape&) const = default;
 
   [[nodiscard]] constexpr int num_lanes() const {

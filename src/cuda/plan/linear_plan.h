@@ -55,7 +55,6 @@ struct LinearShape {
   bool streamable = true;  // x is in slot order and aligned for bulk copies
   bool norms = false;      // x, which is streamable; see linear/norm.cuh
 
-  // NOLINTNEXTLINE: clang-tidy 14 faults the code that the compiler writes
   auto operator<=>(const LinearShape&) const = default;
 };
 

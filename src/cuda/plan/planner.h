@@ -14,7 +14,6 @@ struct SplitLimits {
   int num_parts = 0;
   int cluster_size = 0;
 
-  // NOLINTNEXTLINE: clang-tidy 14 faults the code that the compiler writes
   auto operator<=>(const SplitLimits&) const = default;
 };
 

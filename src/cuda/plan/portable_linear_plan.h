@@ -108,7 +108,6 @@ struct PortableLimits {
   int teams = 0;
   bool has_scratch = true;
 
-  // NOLINTNEXTLINE: clang-tidy 14 faults the code that the compiler writes
   auto operator<=>(const PortableLimits&) const = default;
 };
 

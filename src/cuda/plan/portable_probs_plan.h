@@ -34,7 +34,6 @@ inline constexpr std::array kPortableKernels = {
 struct PortableProbsShape : ProbsShape {
   bool contiguous = true;  // a row of the result, which can then hold messages
 
-  // NOLINTNEXTLINE: clang-tidy 14 faults the code that the compiler writes
   auto operator<=>(const PortableProbsShape&) const = default;
 };
 

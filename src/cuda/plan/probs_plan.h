@@ -66,7 +66,6 @@ struct ProbsShape {
   bool causal = false;
   bool aligned = true;  // the copy engine can address the result
 
-  // NOLINTNEXTLINE: clang-tidy 14 faults the code that the compiler writes
   auto operator<=>(const ProbsShape&) const = default;
 };
 

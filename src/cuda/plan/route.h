@@ -15,7 +15,6 @@ struct RouteOptions {
   bool batch_invariant = false;
   bool mapped = false;  // the weight lets no x be streamed
 
-  // NOLINTNEXTLINE: clang-tidy 14 faults the code that the compiler writes
   auto operator<=>(const RouteOptions&) const = default;
 };
 

@@ -85,7 +85,6 @@ struct SoftmaxShape {
   RowOrder order = RowOrder::kAligned;
   bool masked = false;
 
-  // NOLINTNEXTLINE: clang-tidy 14 faults the code that the compiler writes
   auto operator<=>(const SoftmaxShape&) const = default;
 };
 
