@@ -67,6 +67,7 @@ lint: build
 	ruff check
 	ruff format --check
 	mypy
+	PYTHONPATH=python lint-imports --no-cache
 	$(TIDY) -p $(BUILD) '^$(CURDIR)/(bench|examples|src|tests)/.*\.(c|cpp)$$'
 
 format: $(VENV)/ready

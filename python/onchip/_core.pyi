@@ -8,6 +8,7 @@ Sampling = tuple[float, int, float, int]
 Fields = tuple[object, ...]
 
 version: str
+max_weight_dim: int
 
 class Form:
     n: int

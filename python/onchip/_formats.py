@@ -14,6 +14,16 @@ GGUF_TYPES = {"Q4_0": 2, "Q4_1": 3, "Q4_K": 12}
 WIDER_GGUF_TYPES = {"Q5_0": 6, "Q5_1": 7, "Q8_0": 8, "Q5_K": 13, "Q6_K": 14}
 
 
+def host_copy(op: str, name: str, array: Array) -> Array:
+    """`on_host`, which is not spent on a weight that is too large. Only bytes may be longer."""
+    shape = getattr(array, "shape", ())
+    if max(shape, default=0) > _core.max_weight_dim and getattr(array, "itemsize", 1) > 1:
+        raise ValueError(
+            f"{op}: {name} has shape {list(shape)}; N and K must be at most {_core.max_weight_dim}"
+        )
+    return on_host(array)
+
+
 class _Views:
     """Views of host copies, which live as long as this does."""
 
@@ -22,7 +32,7 @@ class _Views:
         self._arrays: list[Array] = []
 
     def __call__(self, name: str, array: Array) -> _core.View:
-        self._arrays.append(on_host(array))
+        self._arrays.append(host_copy(self._op, name, array))
         return view(self._op, name, self._arrays[-1])
 
     def optional(self, name: str, array: Array | None) -> _core.View | None:

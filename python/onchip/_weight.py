@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from onchip import _core, _devices, _formats
-from onchip._arrays import CPU, Array, as_integer, is_tensor, on_host, view
+from onchip._arrays import CPU, Array, as_integer, is_tensor, view
 
 GROUP_SIZE = 128  # quantize's default
 
@@ -220,7 +220,7 @@ def quantize_plain(
     dense: Array, group_size: int = GROUP_SIZE, symmetric: bool = False
 ) -> _core.Plain:
     op = "quantize"
-    values = on_host(dense)
+    values = _formats.host_copy(op, "dense", dense)
     if str(getattr(values, "dtype", "")).endswith("float64"):
         values = values.float() if is_tensor(values) else values.astype(np.float32)
     return _core.quantize(

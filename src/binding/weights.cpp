@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "binding/calls.h"
+#include "core/plain_weight.h"
 
 namespace onchip::binding {
 namespace {
@@ -166,6 +167,7 @@ void bind_packed(nb::module_& module) {
 }  // namespace
 
 void bind_weights(nb::module_& module) {
+  module.attr("max_weight_dim") = kMaxWeightDim;
   bind_form(module);
   bind_plain(module);
   bind_formats(module);

@@ -2,15 +2,14 @@
 #pragma once
 
 #include <new>
-#include <string>
 
 #include "core/status.h"
 #include "onchip/onchip.h"
 
 namespace onchip::c_api {
 
-// This thread's.
-std::string& last_error();
+// Sets this thread's last error. `op` is empty if the message names it.
+onchip_status fail(StatusCode code, const char* op, const char* message) noexcept;
 
 struct Required {
   const char* name;
@@ -27,18 +26,15 @@ inline Status check_present(const char* op, std::initializer_list<Required> requ
 // The edge of the library: null pointers and exceptions become statuses here.
 template <class Call>
 onchip_status guarded(const char* op, std::initializer_list<Required> required, const Call& call) {
-  const Status status = [&] {
-    try {
-      ONCHIP_TRY(check_present(op, required));
-      return call();
-    } catch (const std::bad_alloc&) {
-      return Status(StatusCode::kOutOfMemory, concat(op, ": out of host memory"));
-    } catch (const std::exception& error) {
-      return Status(StatusCode::kFailed, concat(op, ": ", error.what()));
-    }
-  }();
-  if (!status.is_ok()) last_error() = status.message();
-  return static_cast<onchip_status>(status.code());
+  try {
+    Status status = check_present(op, required);
+    if (status.is_ok()) status = call();
+    return status.is_ok() ? ONCHIP_OK : fail(status.code(), "", status.message().c_str());
+  } catch (const std::bad_alloc&) {
+    return fail(StatusCode::kOutOfMemory, op, "out of host memory");
+  } catch (const std::exception& error) {
+    return fail(StatusCode::kFailed, op, error.what());
+  }
 }
 
 }  // namespace onchip::c_api

@@ -1,6 +1,7 @@
 #include "core/tensor.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <numeric>
 #include <span>
@@ -34,6 +35,21 @@ bool is_contiguous(const Tensor& tensor) {
     if (tensor.shape[dim] > 1 && tensor.strides[dim] != packed.strides[dim]) return false;
   }
   return true;
+}
+
+// No processor addresses more, and sums of such sizes still fit 64 bits.
+constexpr double kMostBytes = 0x1p56;
+
+// Dimensions of size 0 count as 1, since the other sizes and all strides still get multiplied.
+bool fits_memory(const Tensor& tensor) {
+  double count = 1;
+  double reach = 0;
+  for (int dim = 0; dim < tensor.shape.rank; ++dim) {
+    const auto size = static_cast<double>(std::max<int64_t>(tensor.shape[dim], 1));
+    count *= size;
+    reach += size * std::abs(static_cast<double>(tensor.strides[dim]));
+  }
+  return std::max(count, reach) * size_of(tensor.dtype) <= kMostBytes;
 }
 
 // The first byte, and one past the last, of a tensor that is not empty.
@@ -86,9 +102,9 @@ std::ostream& operator<<(std::ostream& out, const Shape& shape) {
 
 Tensor host_tensor(void* data, DType dtype, const Shape& shape) {
   Tensor tensor{.data = data, .dtype = dtype, .device = {}, .shape = shape};
-  int64_t stride = 1;
+  uint64_t stride = 1;  // it wraps for a shape that check_operand refuses
   for (int dim = shape.rank - 1; dim >= 0; --dim) {
-    tensor.strides[dim] = stride;
+    tensor.strides[dim] = static_cast<int64_t>(stride);
     stride *= shape[dim];
   }
   return tensor;
@@ -132,6 +148,10 @@ Status check_operand(const Argument& argument, std::initializer_list<DType> dtyp
   }
   if (std::ranges::any_of(sizes_of(tensor.shape), [](int64_t size) { return size < 0; })) {
     return invalid_value(argument, " has shape ", tensor.shape, "; sizes cannot be negative");
+  }
+  if (!fits_memory(tensor)) {
+    return invalid_value(argument, " has shape ", tensor.shape, " and strides ", strides_of(tensor),
+                         ", which no memory can hold; pass the array's own");
   }
   const bool aligned = reinterpret_cast<uintptr_t>(tensor.data) % size_of(tensor.dtype) == 0;
   if (!tensor.shape.empty() && (tensor.data == nullptr || !aligned)) {

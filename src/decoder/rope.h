@@ -26,8 +26,9 @@ struct Rope {
 
 inline Status check_rope(const Rope& rope) {
   const auto above = [](const char* name, double value, double least) {
-    if (value > least && std::isfinite(value)) return Status::ok();
-    return invalid_value("rope: ", name, " is ", value, "; pass more than ", least);
+    if (value > least && std::isnormal(static_cast<float>(value))) return Status::ok();
+    return invalid_value("rope: ", name, " is ", value, "; pass more than ", least,
+                         ", within the range of float32");
   };
   if (rope.scaling < RopeScaling::kNone || rope.scaling > RopeScaling::kYarn) {
     return invalid_value("rope: scaling is ", static_cast<int>(rope.scaling),

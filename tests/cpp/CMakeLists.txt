@@ -17,6 +17,19 @@ if(ONCHIP_WITH_HIGHWAY)
   target_sources(host_tests PRIVATE host/cpu_linear_test.cpp host/cpu_scores_test.cpp)
 endif()
 target_sources(host_tests PRIVATE host/tenstorrent_test.cpp)
+
+add_library(fuzz_targets STATIC fuzz/array.cpp fuzz/decoding.cpp fuzz/libfuzzer.cpp
+  fuzz/operations.cpp fuzz/trial.cpp fuzz/weights.cpp)
+target_link_libraries(fuzz_targets PUBLIC onchip_test_support)
+onchip_test(fuzz_tests fuzz/seeded_test.cpp)
+target_link_libraries(fuzz_tests PRIVATE fuzz_targets)
+if(CMAKE_CXX_FLAGS MATCHES fuzzer-no-link)
+  set_source_files_properties(fuzz/array.cpp PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=all")
+  # The C API's link options would hide the sanitizer's allocator from other libraries.
+  add_executable(fuzzer $<TARGET_OBJECTS:fuzz_targets> $<TARGET_OBJECTS:onchip_c_api>)
+  target_link_libraries(fuzzer PRIVATE onchip_internal -fsanitize=fuzzer)
+endif()
+
 if(ONCHIP_WITH_CUDA)
   onchip_test(gpu_tests gpu/attention_test.cpp gpu/gemm_test.cpp gpu/plans_test.cpp
     gpu/portable_linear_test.cpp gpu/portable_scores_test.cpp gpu/probs_test.cpp

@@ -1,4 +1,3 @@
-import re
 import subprocess
 import sys
 from pathlib import Path
@@ -75,10 +74,3 @@ def test_c_example_refuses_a_truncated_file(checkpoint, c_example):
     result = subprocess.run([c_example, *arguments], capture_output=True, text=True)
     assert result.returncode == 1
     assert "no qweight, qzeros and scales" in result.stderr
-
-
-def test_the_readmes_first_example_runs():
-    source = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text(), re.S)[1]
-    names = {}
-    exec(source, names)
-    assert names["y"].shape == (1, 4096)

@@ -1,9 +1,10 @@
-"""The built wheel and a git URL, each installed and run outside the checkout."""
+"""The source archive, and the wheel and a git URL installed and run outside the checkout."""
 
 import os
 import shutil
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -58,17 +59,33 @@ def test_the_wheel_runs_with_numpy_alone(wheel, clean):
     loaded = clean.run("python", "-c", "import onchip; print(open('/proc/self/maps').read())")
     assert all("site-packages" in line for line in loaded.splitlines() if "libhwy" in line)
     assert "Highway target" in clean.run("onchip", "check")
+    assert wheel.stat().st_size < 30e6
     assert "microseconds" in clean.run("onchip", "bench", "linear", "--shape", "256x64")
 
 
-def test_a_git_url_installs_without_a_cuda_toolkit(build_dir, clean):
+def test_a_git_url_installs_without_a_cuda_toolkit_or_highway(build_dir, clean):
     if not (ROOT / ".git").exists():
         pytest.skip("this is no git checkout")
-    options = ["-Ccmake.define.ONCHIP_CUDA=OFF", "-Ccmake.define.CMAKE_CXX_FLAGS_RELEASE=-O0"]
-    clean.run("pip", "install", f"git+{ROOT.as_uri()}", *options)
+    options = "ONCHIP_CUDA=OFF", "CMAKE_DISABLE_FIND_PACKAGE_hwy=ON", "CMAKE_CXX_FLAGS_RELEASE=-O0"
+    settings = [f"-Ccmake.define.{option}" for option in options]
+    clean.run("pip", "install", f"git+{ROOT.as_uri()}", *settings)
     output = clean.run("onchip", "check")
     assert "30 of 30 checks" in output
     assert "put nvcc on PATH" in output
+    assert "Highway target" not in output
+
+
+def test_the_source_archive_has_all_that_the_build_reads(build_dir, tmp_path):
+    command = [sys.executable, "-m", "build", "--sdist", "--no-isolation", "-o", tmp_path, ROOT]
+    subprocess.run(command, check=True)
+    with tarfile.open(*tmp_path.glob("*.tar.gz")) as archive:
+        names = {name.partition("/")[2] for name in archive.getnames()}
+    files = (
+        path for top in ("cmake", "include", "src", "python") for path in (ROOT / top).rglob("*.*")
+    )
+    needed = {str(path.relative_to(ROOT)) for path in files if path.suffix not in (".pyc", ".so")}
+    assert needed | {"CMakeLists.txt", "tools/install-metalium"} <= names
+    assert not [name for name in names if name.endswith((".so", ".o", ".whl"))]
 
 
 @pytest.mark.timeout(1200)

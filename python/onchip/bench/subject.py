@@ -20,9 +20,9 @@ class Subject:
     def __init__(self, spec: LayerSpec, most_tokens: int, device: str, dtype: str) -> None:
         self.spec, self._device, self._dtype = spec, device, dtype
         self._layer = Layer(spec)
-        self._x = _samples.activations((most_tokens, spec.k), dtype, device)
-        self._exact = onchip.reference.linear(self._x[:_CHECKED_TOKENS], self._layer.weight)
-        weight = self._layer.weight.to(device)
+        self.x = _samples.activations((most_tokens, spec.k), dtype, device)
+        self._exact = onchip.reference.linear(self.x[:_CHECKED_TOKENS], self._layer.weight)
+        self.weight = weight = self._layer.weight.to(device)
         self.num_bytes = weight.nbytes
         self._weights = Rotation(weight, weight.nbytes, device)
         self._peers: dict[str, tuple[peers.Prepared, Rotation[object]]] = {}
@@ -34,7 +34,7 @@ class Subject:
         overlap: bool = True,
         batch_invariant: bool = False,
     ) -> list[Call]:
-        x = self._x[:m]
+        x = self.x[:m]
 
         def run(weight: onchip.Weight) -> Array:
             if overlap:
@@ -50,7 +50,7 @@ class Subject:
             peer = peers.prepare(name, self._layer, self._device, self._dtype)
             self._peers[name] = peer, Rotation(peer.weight, peer.num_bytes, self._device)
         peer, weights = self._peers[name]
-        x = peer.adapt(self._x[:m])
+        x = peer.adapt(self.x[:m])
         self._check(name, peer.run(weights.copies[-1], x)[:, : self.spec.n], _PEER_TOLERANCE)
         return weights.calls(lambda weight: peer.run(weight, x))
 
