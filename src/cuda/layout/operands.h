@@ -10,9 +10,11 @@ namespace onchip::cuda {
 
 // Whether every row is contiguous and made of whole, aligned pieces of `num_bytes`.
 inline bool rows_are_pieces(const Matrix& matrix, int64_t num_bytes) {
-  const int64_t piece = num_bytes / size_of(matrix.dtype);
-  return matrix.col_stride == 1 && matrix.cols % piece == 0 &&
-         (matrix.rows == 1 || matrix.row_stride % piece == 0) &&
+  const auto is_whole = [&](int64_t count) {
+    return count * size_of(matrix.dtype) % num_bytes == 0;
+  };
+  return matrix.col_stride == 1 && is_whole(matrix.cols) &&
+         (matrix.rows == 1 || is_whole(matrix.row_stride)) &&
          reinterpret_cast<uintptr_t>(matrix.data) % num_bytes == 0;
 }
 
