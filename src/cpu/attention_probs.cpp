@@ -5,9 +5,11 @@
 
 #include <array>
 #include <cmath>
+#include <utility>
 
 #include "core/parallel.h"
 #include "cpu/float_rows.h"
+#include "cpu/row_products.h"
 #include "cpu/token_panels.h"
 
 namespace onchip::cpu {
@@ -29,20 +31,62 @@ void fold(Reduce reduce, std::span<const From> values, To* into) {
   }
 }
 
-// A few queries would not repay the packing.
-bool uses_pairs(const AttentionProblem& problem) {
-  return can_use_pairs(problem.q.dtype, problem.options) && problem.q.shape[2] > kTileQueries;
-}
+// Both scorers give the products of some queries with a range of a key head's keys.
+class PanelScorer {
+ public:
+  explicit PanelScorer(const AttentionProblem& problem)
+      : p_(problem),
+        queries_(kBlockQueries, p_.q.shape[3], kTileQueries, uses_pairs()),
+        keys_(p_.k.shape[2], p_.q.shape[3], kPanelKeys, uses_pairs()) {}
+
+  void multiply(const Matrix& queries, int64_t key_head, KeyRange range, Lines scores) {
+    if (std::exchange(loaded_head_, key_head) != key_head) keys_.load(matrix_at(p_.k, key_head));
+    queries_.load(queries);
+    multiply_panels(queries_, queries.rows, keys_, range, scores);
+  }
+
+ private:
+  // A few queries would not repay the packing.
+  [[nodiscard]] bool uses_pairs() const {
+    return can_use_pairs(p_.q.dtype, p_.options) && p_.q.shape[2] > kTileQueries;
+  }
+
+  const AttentionProblem& p_;
+  int64_t loaded_head_ = -1;
+  TokenPanels queries_;
+  TokenPanels keys_;
+};
+
+// For queries or keys that would leave a tile mostly empty.
+class RowScorer {
+ public:
+  explicit RowScorer(const AttentionProblem& problem)
+      : k_(problem.k), products_(matrix_at(k_, 0)), queries_(kBlockQueries, products_.dim()) {}
+
+  void multiply(const Matrix& queries, int64_t key_head, KeyRange range, Lines scores) const {
+    Matrix keys = matrix_at(k_, key_head);
+    keys.rows = range.end;
+    queries_.load_padded(queries, 0);
+    for (int64_t key = range.begin - range.begin % RowProducts::kRows; key < range.end;) {
+      key += products_.multiply(queries_.from(0), queries.rows, keys, key, scores.shifted(key));
+    }
+  }
+
+ private:
+  const Tensor& k_;
+  RowProducts products_;
+  FloatRows queries_;
+};
 
 // One thread's buffers.
+template <class Scorer>
 class Worker {
  public:
   explicit Worker(const AttentionProblem& problem)
       : p_(problem),
         num_keys_(problem.k.shape[2]),
-        queries_(kBlockQueries, problem.q.shape[3], kTileQueries, uses_pairs(problem)),
-        keys_(num_keys_, problem.q.shape[3], kPanelKeys, uses_pairs(problem)),
-        scores_(kBlockQueries, num_keys_) {}
+        scorer_(problem),
+        scores_(std::min(round_up(problem.q.shape[2], kTileQueries), kBlockQueries), num_keys_) {}
 
   // `folded` is empty unless the problem reduces.
   void run_block(int64_t head, int64_t first, std::span<float> folded) {
@@ -51,10 +95,8 @@ class Worker {
     const auto visible = [&](int64_t i) {
       return visible_keys(p_.options, first + i, q.rows, num_keys_);
     };
-    load_keys(p_.key_head(head));
-    queries_.load(Window{first, 0, count, q.cols}.of(q));
-    multiply_panels(queries_, count, keys_, {visible(0).begin, visible(count - 1).end},
-                    scores_.from(0));
+    scorer_.multiply(Window{first, 0, count, q.cols}.of(q), p_.key_head(head),
+                     {visible(0).begin, visible(count - 1).end}, scores_.from(0));
 
     const int64_t step = rows_per_block(num_keys_);
     const Matrix out = matrix_at(p_.out, head);
@@ -78,12 +120,6 @@ class Worker {
   }
 
  private:
-  void load_keys(int64_t key_head) {
-    if (key_head == loaded_head_) return;
-    keys_.load(matrix_at(p_.k, key_head));
-    loaded_head_ = key_head;
-  }
-
   void finish(const ScoreBlock& block, const Matrix& out, std::span<float> folded) const {
     std::array<float, kBlockQueries> factors;
     kernels_.weigh_rows(block, factors.data(), nullptr);
@@ -99,9 +135,7 @@ class Worker {
   const Kernels& kernels_ = *kernels();
   const AttentionProblem& p_;
   int64_t num_keys_;
-  int64_t loaded_head_ = -1;
-  TokenPanels queries_;
-  TokenPanels keys_;
+  Scorer scorer_;
   FloatRows scores_;
 };
 
@@ -130,8 +164,7 @@ void attention_probs(const AttentionProblem& problem) {
 
   const int64_t part_work =
       (num_queries / num_parts + kTileQueries) * num_keys * (problem.q.shape[3] / 16 + 1);
-  parallel_for(num_heads * num_parts, part_work, [&](int64_t begin, int64_t end) {
-    Worker worker(problem);
+  const auto run_tasks = [&](auto worker, int64_t begin, int64_t end) {
     std::vector<float> block(row_size);
     for (int64_t task = begin; task < end; ++task) {
       for (int64_t first = task % num_parts * kBlockQueries; first < num_queries;
@@ -141,6 +174,12 @@ void attention_probs(const AttentionProblem& problem) {
         fold<float>(problem.reduce, block, parts.data() + task * row_size);
       }
     }
+  };
+  const bool in_place =
+      num_queries <= tuning::kMostProbsQueriesInPlace || num_keys <= tuning::kMostProbsKeysInPlace;
+  parallel_for(num_heads * num_parts, part_work, [&](int64_t begin, int64_t end) {
+    in_place ? run_tasks(Worker<RowScorer>(problem), begin, end)
+             : run_tasks(Worker<PanelScorer>(problem), begin, end);
   });
   if (problem.reduce != Reduce::kNone) store_key_scores(problem, num_parts, parts);
 }

@@ -24,6 +24,11 @@ inline constexpr int64_t kMaxWaitingWeights = int64_t{1} << 22;
 inline constexpr int64_t kInterleavedRows = 128;
 inline constexpr int64_t kInterleavedSegment = 256;
 
+// Probabilities read the keys in place for a head with no more queries, or keys, than these. They
+// were chosen on a Zen 1 core.
+inline constexpr int64_t kMostProbsQueriesInPlace = 4;
+inline constexpr int64_t kMostProbsKeysInPlace = 8;
+
 // Attention, where a line is one query of one head. A key head with no more lines than this reads
 // its keys in place.
 inline constexpr int64_t kMostLinesInPlace = 32;
