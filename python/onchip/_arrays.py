@@ -2,34 +2,21 @@
 
 from __future__ import annotations
 
-import functools
 import numbers
 import operator
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from onchip._core import View
+from onchip import _core
 
 Array = Any  # a numpy.ndarray or a torch.Tensor
 
 CPU = -1  # beside the indices of GPUs
 
-# The values of onchip_dtype. Packed words are unsigned whatever their array says.
-_DTYPE_CODES = {
-    "float16": 0,
-    "bfloat16": 1,
-    "float32": 2,
-    "float64": 3,
-    "int32": 4,
-    "uint32": 4,
-    "int64": 5,
-    "bool": 6,
-    "uint8": 7,
-    "int8": 8,
-}
+# (op, name, array). The caller keeps `array` alive for as long as it uses the result.
+view = _core.view
 
 
 def is_tensor(value: object) -> bool:
@@ -50,40 +37,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(ml_dtypes.bfloat16 if name == "bfloat16" else name)
 
 
-@functools.cache
-def _dtype_code(dtype: Any) -> int | None:
-    return _DTYPE_CODES.get(dtype_name(dtype))
-
-
-def view(op: str, name: str, array: Array) -> View:
-    """The caller keeps `array` alive for as long as it uses the result."""
-    if isinstance(array, np.ndarray):
-        size = array.itemsize
-        code = _dtype_code(array.dtype)
-        if code is not None and not array.flags.aligned:
-            raise ValueError(f"{op}: {name} is not aligned to its {size}-byte elements; copy it")
-        if code is not None:
-            strides = tuple(stride // size for stride in array.strides)
-            return array.ctypes.data, code, CPU, array.shape, strides
-    elif is_tensor(array):
-        if not (array.is_cuda or array.is_cpu):
-            raise ValueError(f"{op}: {name} is on {array.device}; move it to the CPU or a GPU")
-        if array.is_neg():
-            raise ValueError(f"{op}: {name} is a lazily negated view; pass its resolve_neg()")
-        code = _dtype_code(array.dtype)
-        if code is not None:
-            return array.data_ptr(), code, array.get_device(), array.shape, array.stride()
-    else:
-        raise TypeError(
-            f"{op}: {name} is a {type(array).__name__}; pass a NumPy array or a PyTorch tensor"
-        )
-    raise TypeError(
-        f"{op}: {name} is {dtype_name(array.dtype)}; onchip takes float16, bfloat16 or float32 "
-        "values, int32 codes and bool masks"
-    )
-
-
-def optional_view(op: str, name: str, array: Array | None) -> View | None:
+def optional_view(op: str, name: str, array: Array | None) -> _core.View | None:
     return None if array is None else view(op, name, array)
 
 
@@ -95,6 +49,8 @@ def on_host(array: Array) -> Array:
 
 
 def as_real(op: str, name: str, value: Any) -> float:
+    if type(value) is float:
+        return value
     if not isinstance(value, numbers.Real):
         raise TypeError(f"{op}: {name} is {value!r}; pass a number")
     return float(as_integer(op, name, value) if isinstance(value, int) else value)

@@ -95,36 +95,41 @@ def run(
     fusions: AttentionFusions | None = None,
 ) -> Any:
     """`exact` selects the reference."""
-    paged = op == "paged_attention"
-    q, _, v, *_ = inputs
+    paged, names = op == "paged_attention", _NAMES[op]
+    q, k, v, first, second, mask = inputs
     tokens = [
-        _scores.tokens_view(op, *named) for named in zip(_NAMES[op][:3], inputs, strict=False)
+        _scores.tokens_view(op, names[0], q),
+        _scores.tokens_view(op, names[1], k),
+        _scores.tokens_view(op, names[2], v),
     ]
-    others = [optional_view(op, *named) for named in zip(_NAMES[op][3:], inputs[3:], strict=True)]
+    others = (
+        optional_view(op, names[3], first),
+        optional_view(op, names[4], second),
+        optional_view(op, names[5], mask),
+    )
     options = _scores.options_of(op, _scores.scale_for(q, scale), causal, window, softcap, overlap)
-
-    def new(shape: tuple[int, ...], float32: bool) -> Array:
-        return np.empty(shape, np.float64) if exact else _outputs.new_like(q, shape, float32)
-
-    rows = tuple(q.shape[:3])
-    result = new((*rows, v.shape[3]), False) if out is None else out
-    lse = new(rows, True) if return_lse else None
+    batch, heads, queries, _ = q.shape
+    new = _new_exact if exact else _outputs.new_like
+    result = new(q, (batch, heads, queries, v.shape[3]), False) if out is None else out
+    lse = new(q, (batch, heads, queries), True) if return_lse else None
     outputs = view(op, "out", result), optional_view(op, "lse", lse)
     fused: tuple[Any, ...] = ()
+    written: tuple[Array, ...] = ()
     if fusions is not None:
         fused, inputs = fusions.fields(), (*inputs, *fusions)
-    written = inputs[1:3] if fusions is not None and fusions.k is not None else ()
-    for name, pages in zip(_NAMES[op][1:], written, strict=False):
-        _outputs.check_writable(op, pages, name)
+        if fusions.k is not None:
+            written = k, v
+            _outputs.check_writable(op, k, names[1])
+            _outputs.check_writable(op, v, names[2])
     gradient = _outputs.wants_gradient(op, out, *inputs)
-    stream = _devices.current_stream(tokens[0][2])
+    stream = _devices.current_stream(tokens[0].device)
     scratch = 0, 0
-    if tokens[0][2] >= 0:
+    if tokens[0].device >= 0:
         # A paged cache is too large to copy, and is refused instead.
         loaded = [_scores._loadable(array) for array in inputs[: 1 if paged else 3]]
         for index, array in enumerate(loaded):
             if array is not inputs[index]:
-                tokens[index] = view(op, _NAMES[op][index], array)
+                tokens[index] = view(op, names[index], array)
         buffer = q.new_empty(_core.attention_scratch(tokens[0], tokens[2]) // q.itemsize)
         scratch = buffer.data_ptr(), buffer.nbytes
     _core.attention(paged, (*tokens, *others, *outputs), options, *scratch, stream, fused)
@@ -132,3 +137,7 @@ def run(
         _outputs.mark_written(pages)
     result = _outputs.finish(result, out, gradient, *inputs)
     return result if lse is None else (result, _outputs.finish(lse, None, gradient, *inputs))
+
+
+def _new_exact(_x: Array, shape: tuple[int, ...], _float32: bool) -> Array:
+    return np.empty(shape, np.float64)

@@ -1,5 +1,3 @@
-# address, dtype, device (-1 for the CPU), shape, strides in elements
-View = tuple[int, int, int, tuple[int, ...], tuple[int, ...]]
 # scale, softcap, causal, window, overlap
 ScoreOptions = tuple[float, float, int, int, bool]
 # temperature, top_k, top_p, seed
@@ -9,6 +7,17 @@ Fields = tuple[object, ...]
 
 version: str
 max_weight_dim: int
+
+class View:
+    @property
+    def address(self) -> int: ...
+    @property
+    def device(self) -> int: ...  # -1 for the CPU
+    @property
+    def ndim(self) -> int: ...
+    def on(self, device: int, /) -> View: ...
+
+def view(op: str, name: str, array: object, /) -> View: ...
 
 class Form:
     n: int

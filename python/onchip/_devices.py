@@ -71,10 +71,10 @@ def name_of(device: int) -> str:
 
 def sent(op: str, name: str, host: View) -> View:
     """The same memory, marked to be sent to the Tenstorrent chip."""
-    address, dtype, device, shape, strides = host
-    if device != CPU:
-        raise ValueError(f"{op}: {name} is on {name_of(device)}; tenstorrent takes host arrays")
-    return address, dtype, TENSTORRENT, shape, strides
+    if host.device != CPU:
+        place = name_of(host.device)
+        raise ValueError(f"{op}: {name} is on {place}; tenstorrent takes host arrays")
+    return host.on(TENSTORRENT)
 
 
 def best() -> str:

@@ -45,8 +45,13 @@ class AttentionFusions(NamedTuple):
 
     def fields(self) -> tuple[Any, ...]:
         """Those of onchip_attention_fusions."""
-        numbers = "norm_eps", "rope_factor"
-        return tuple(
-            (as_real if name in numbers else optional_view)("paged_attention", name, value)
-            for name, value in zip(self._fields, self, strict=True)
+        op = "paged_attention"
+        return (
+            optional_view(op, "k", self.k),
+            optional_view(op, "v", self.v),
+            optional_view(op, "q_norm", self.q_norm),
+            optional_view(op, "k_norm", self.k_norm),
+            as_real(op, "norm_eps", self.norm_eps),
+            optional_view(op, "inv_freq", self.inv_freq),
+            as_real(op, "rope_factor", self.rope_factor),
         )

@@ -59,7 +59,7 @@ def run_linear(
     width, inputs = w._packed.n, [x, bias]
     if fusions is not None:
         width, inputs = fusions.width(width), [*inputs, fusions.norm, fusions.residual]
-    result = _new_output(x, (*x_view[3][:-1], width), out_dtype) if out is None else out
+    result = _new_output(x, (*x.shape[:-1], width), out_dtype) if out is None else out
     out_view = view(_OP, "out", result)
     if out is not None:
         _check_output(out, out_dtype)

@@ -12,9 +12,9 @@ from onchip._arrays import Array
 def new_like(x: Array, shape: tuple[int, ...], float32: bool = False) -> Array:
     if isinstance(x, np.ndarray):
         return np.empty(shape, np.float32 if float32 else x.dtype)
-    return (
-        x.new_empty(shape, dtype=sys.modules["torch"].float32) if float32 else x.new_empty(*shape)
-    )
+    if float32:
+        return x.new_empty(*shape or [()], dtype=sys.modules["torch"].float32)
+    return x.new_empty(*shape)
 
 
 def check_writable(op: str, out: Array | None, name: str = "out") -> None:

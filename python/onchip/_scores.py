@@ -92,13 +92,13 @@ def run_softmax(
     x_view = view(op, "x", x)
     mask_view = optional_view(op, "mask", mask)
     options = options_of(op, scale, causal, None, None, overlap)
-    result = _outputs.new_like(x, x_view[3] or (1,)) if out is None else out
+    result = _outputs.new_like(x, x.shape or (1,)) if out is None else out
     out_view = view(op, "out", result)
     gradient = _outputs.wants_gradient(op, out, x, mask)
     if _is_sent(op, device):
         x_view, out_view = _devices.sent(op, "x", x_view), _devices.sent(op, "out", out_view)
         mask_view = mask_view and _devices.sent(op, "mask", mask_view)
-    stream = _devices.current_stream(x_view[2])
+    stream = _devices.current_stream(x_view.device)
     _core.softmax(x_view, as_integer(op, "dim", dim, 32), mask_view, out_view, options, stream)
     return _outputs.finish(result, out, gradient, x, mask)
 
@@ -127,9 +127,9 @@ def run_attention(
         q_view, k_view = _devices.sent(op, "q", q_view), _devices.sent(op, "k", k_view)
         out_view = _devices.sent(op, "out", out_view)
         mask_view = mask_view and _devices.sent(op, "mask", mask_view)
-    stream = _devices.current_stream(q_view[2])
+    stream = _devices.current_stream(q_view.device)
     scratch = 0, 0
-    if q_view[2] >= 0:
+    if q_view.device >= 0:
         tokens = _loadable(q), _loadable(k)
         q_view = q_view if tokens[0] is q else view(op, "q", tokens[0])
         k_view = k_view if tokens[1] is k else view(op, "k", tokens[1])
@@ -147,14 +147,17 @@ def attention_operands(
 ) -> tuple[str, View, View, tuple[int, ...]]:
     """The operation's name, the views of q and k, and the result's shape."""
     op = "attention_key_scores" if reduce else "attention_probs"
-    views = tokens_view(op, "q", q), tokens_view(op, "k", k)
-    return op, *views, (*q.shape[: 2 if reduce else 3], k.shape[2])
+    q_view, k_view = tokens_view(op, "q", q), tokens_view(op, "k", k)
+    batch, heads, queries, _ = q.shape
+    keys = k.shape[2]
+    return op, q_view, k_view, (batch, heads, keys) if reduce else (batch, heads, queries, keys)
 
 
 def tokens_view(op: str, name: str, array: Array) -> View:
     result = view(op, name, array)
-    if len(shape := array.shape) != 4:
-        raise ValueError(f"{op}: {name} has shape {list(shape)}; pass [batch, heads, tokens, dim]")
+    if result.ndim != 4:
+        shape = list(array.shape)
+        raise ValueError(f"{op}: {name} has shape {shape}; pass [batch, heads, tokens, dim]")
     return result
 
 
@@ -187,8 +190,10 @@ def _loadable(tokens: Array) -> Array:
 
 
 def check_output(op: str, out: Array | None) -> None:
+    if out is None:
+        return
     _outputs.check_writable(op, out)
-    if getattr(out, "itemsize", 0) == 8 and dtype_name(out.dtype) == "float64":  # type: ignore[union-attr]
+    if getattr(out, "itemsize", 0) == 8 and dtype_name(out.dtype) == "float64":
         raise TypeError(f"{op}: out is float64; pass the result's dtype, or use onchip.reference")
 
 

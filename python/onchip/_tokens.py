@@ -36,7 +36,7 @@ def run_head(x: Array, w: Array, norm: Array | None, norm_eps: float, exact: boo
     shape = (*x.shape[:1], *w.shape[:1])
     out = np.empty(shape, np.float64) if exact else _outputs.new_like(x, shape, float32=True)
     gradient = _outputs.wants_gradient(op, None, x, w, norm)
-    eps, stream = as_real(op, "norm_eps", norm_eps), _devices.current_stream(inputs[0][2])
+    eps, stream = as_real(op, "norm_eps", norm_eps), _devices.current_stream(inputs[0].device)
     _core.output_head((*inputs, view(op, "out", out)), eps, stream)
     return _outputs.finish(out, None, gradient, x, w, norm)
 
@@ -50,7 +50,7 @@ def run_sample(
         out = np.empty(logits.shape[:1], np.int32)
     else:
         out = logits.new_empty(logits.shape[:1], dtype=_devices.import_torch().int32)
-    stream = _devices.current_stream(inputs[0][2])
+    stream = _devices.current_stream(inputs[0].device)
     _core.sample((*inputs, view(op, "out", out)), sampling, exact, stream)
     return out
 

@@ -75,7 +75,7 @@ def softmax(
 ) -> Array:
     """`onchip.softmax` without rounding, as a NumPy array."""
     x = on_host(x)
-    exact = np.empty(view("softmax", "x", x)[3], np.float64)
+    exact = np.empty(getattr(x, "shape", ()), np.float64)
     return _scores.run_softmax(x, dim, scale, on_host(mask), causal, exact)
 
 

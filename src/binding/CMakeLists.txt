@@ -4,8 +4,8 @@ execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir OUTPUT_VARI
                 OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS module.cpp tenstorrent.cpp weights.cpp
-                    ../baselines/paper_softmax.cpp)
+nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS arrays.cpp module.cpp tenstorrent.cpp
+                    weights.cpp ../baselines/paper_softmax.cpp)
 target_link_libraries(_core PRIVATE onchip_c_api)
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION onchip)

@@ -1,5 +1,4 @@
-// Calls the C API. Arrays arrive as tuples of address, sizes and strides, so the module links
-// to no array library and one wheel serves every version of NumPy and PyTorch.
+// Calls the C API from Python.
 #pragma once
 
 #include <nanobind/nanobind.h>
@@ -27,30 +26,15 @@ inline onchip_device device_of(int index) {
   return index < 0 ? onchip_device{ONCHIP_CPU, 0} : onchip_device{ONCHIP_CUDA, index};
 }
 
-// (address, dtype, device, shape, strides), or None.
-class View {
- public:
-  explicit View(nb::handle object) : present_(!object.is_none()) {
-    if (!present_) return;
-    const auto fields = nb::cast<nb::tuple>(object);
-    const auto shape = nb::cast<nb::tuple>(fields[3]);
-    const auto strides = nb::cast<nb::tuple>(fields[4]);
-    tensor_.data = address_of(nb::cast<uintptr_t>(fields[0]));
-    tensor_.dtype = nb::cast<int32_t>(fields[1]);
-    tensor_.device = device_of(nb::cast<int>(fields[2]));
-    tensor_.ndim = static_cast<int32_t>(shape.size());
-    for (int dim = 0; dim < std::min(tensor_.ndim, ONCHIP_MAX_DIMS); ++dim) {
-      tensor_.shape[dim] = nb::cast<int64_t>(shape[dim]);
-      tensor_.strides[dim] = nb::cast<int64_t>(strides[dim]);
-    }
-  }
+inline int index_of(onchip_device device) {
+  if (device.type == ONCHIP_TENSTORRENT) return -2;
+  return device.type == ONCHIP_CPU ? -1 : device.index;
+}
 
-  [[nodiscard]] const onchip_tensor* get() const { return present_ ? &tensor_ : nullptr; }
-
- private:
-  bool present_;
-  onchip_tensor tensor_{};
-};
+// Points into a `_core.View`; null for None.
+inline const onchip_tensor* view_of(nb::handle view) {
+  return nb::cast<const onchip_tensor*>(view);
+}
 
 inline PyObject* exception_for(onchip_status status) {
   switch (status) {
@@ -81,6 +65,7 @@ struct Plain {
   std::shared_ptr<onchip_plain> handle;
 };
 
+void bind_arrays(nb::module_& module);
 // Plain, Packed and the formats.
 void bind_weights(nb::module_& module);
 

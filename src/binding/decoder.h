@@ -2,26 +2,24 @@
 // order.
 #pragma once
 
-#include <deque>
-
 #include "binding/calls.h"
 #include "onchip/decoder.h"
 
 namespace onchip::binding {
 
-// It points into the tuple's weights, which the caller keeps alive.
+// It points into the tuple's views and weights, which the caller keeps alive.
 class ModelViews {
  public:
   explicit ModelViews(const nb::tuple& m) {
     for (const nb::handle fields : m[1]) add_layer(nb::cast<nb::tuple>(fields));
     const auto count = [&](int index) { return nb::cast<int64_t>(m[index]); };
-    model_ = {tensor(m[0]),
+    model_ = {view_of(m[0]),
               layers_.data(),
               std::ssize(layers_),
-              tensor(m[2]),
+              view_of(m[2]),
               weight(m[3]),
-              tensor(m[4]),
-              tensor(m[5]),
+              view_of(m[4]),
+              view_of(m[5]),
               nb::cast<double>(m[6]),
               nb::cast<double>(m[7]),
               count(8),
@@ -34,31 +32,30 @@ class ModelViews {
   [[nodiscard]] const onchip_model* get() const { return &model_; }
 
  private:
-  const onchip_tensor* tensor(nb::handle view) { return views_.emplace_back(view).get(); }
-
   static const onchip_weight* weight(nb::handle w) {
     return w.is_none() ? nullptr : nb::cast<const onchip_weight*>(w);
   }
 
-  onchip_projection projection(nb::handle pair) { return {weight(pair[0]), tensor(pair[1])}; }
+  static onchip_projection projection(nb::handle pair) {
+    return {weight(pair[0]), view_of(pair[1])};
+  }
 
   void add_layer(const nb::tuple& l) {
     const nb::object qkv = l[1];
     const auto part = [&](size_t i) {
       return i < nb::len(qkv) ? projection(qkv[i]) : onchip_projection{};
     };
-    layers_.push_back({tensor(l[0]),
+    layers_.push_back({view_of(l[0]),
                        {part(0), part(1), part(2)},
-                       tensor(l[2]),
-                       tensor(l[3]),
+                       view_of(l[2]),
+                       view_of(l[3]),
                        projection(l[4]),
-                       tensor(l[5]),
+                       view_of(l[5]),
                        projection(l[6]),
                        projection(l[7]),
                        nb::cast<int64_t>(l[8])});
   }
 
-  std::deque<View> views_;
   std::vector<onchip_layer> layers_;
   onchip_model model_{};
 };
@@ -92,12 +89,19 @@ class Decoder {
   // `views` are the call's six tensors.
   void run(const nb::tuple& views, uintptr_t cache, int64_t cache_bytes, int64_t page_slots,
            uintptr_t scratch, int64_t scratch_bytes, nb::handle sampling, uintptr_t stream) const {
-    const std::array at{View(views[0]), View(views[1]), View(views[2]),
-                        View(views[3]), View(views[4]), View(views[5])};
-    const onchip_decoder_call pass{at[0].get(),         at[1].get(),   at[2].get(),
-                                   address_of(cache),   cache_bytes,   page_slots,
-                                   address_of(scratch), scratch_bytes, at[3].get(),
-                                   at[4].get(),         at[5].get(),   sampling_of(sampling)};
+    const auto at = [&](int index) { return view_of(views[index]); };
+    const onchip_decoder_call pass{at(0),
+                                   at(1),
+                                   at(2),
+                                   address_of(cache),
+                                   cache_bytes,
+                                   page_slots,
+                                   address_of(scratch),
+                                   scratch_bytes,
+                                   at(3),
+                                   at(4),
+                                   at(5),
+                                   sampling_of(sampling)};
     call(onchip_decoder_run, handle_.get(), &pass, address_of(stream));
   }
 
@@ -117,18 +121,17 @@ inline void bind_decoder(nb::module_& module) {
       "rope_frequencies", [](double theta, double factor, double context, double low, double high,
                              int32_t scaling, bool whole_steps, nb::handle out) {
         const onchip_rope rope{theta, factor, context, low, high, scaling, whole_steps ? 1 : 0};
-        call(onchip_rope_frequencies, &rope, View(out).get());
+        call(onchip_rope_frequencies, &rope, view_of(out));
       });
   module.def("output_head", [](const nb::tuple& views, double eps, uintptr_t stream) {
-    call(onchip_output_head, View(views[0]).get(), View(views[1]).get(), View(views[2]).get(), eps,
-         View(views[3]).get(), address_of(stream));
+    call(onchip_output_head, view_of(views[0]), view_of(views[1]), view_of(views[2]), eps,
+         view_of(views[3]), address_of(stream));
   });
   module.def("sample", [](const nb::tuple& views, nb::handle fields, bool exact, uintptr_t stream) {
-    const std::array at{View(views[0]), View(views[1]), View(views[2])};
+    const auto at = [&](int index) { return view_of(views[index]); };
     const onchip_sampling sampling = sampling_of(fields);
-    if (exact)
-      return call(onchip_reference_sample, at[0].get(), at[1].get(), at[2].get(), &sampling);
-    call(onchip_sample, at[0].get(), at[1].get(), at[2].get(), &sampling, address_of(stream));
+    if (exact) return call(onchip_reference_sample, at(0), at(1), at(2), &sampling);
+    call(onchip_sample, at(0), at(1), at(2), &sampling, address_of(stream));
   });
 }
 

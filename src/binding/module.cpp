@@ -5,7 +5,6 @@
 #include "baselines/paper_softmax.h"
 #include "binding/calls.h"
 #include "binding/decoder.h"
-#include "binding/fusions.h"
 #include "binding/tenstorrent.h"
 
 #ifdef ONCHIP_WITH_CUDA
@@ -17,33 +16,47 @@ using namespace onchip::binding;
 
 namespace {
 
+// From their fields in order. An empty tuple means none.
+onchip_linear_fusions linear_fusions(const nb::tuple& fields) {
+  if (fields.empty()) return {};
+  return {view_of(fields[0]), nb::cast<double>(fields[1]), view_of(fields[2]),
+          nb::cast<int32_t>(fields[3])};
+}
+
+onchip_attention_fusions attention_fusions(const nb::tuple& fields) {
+  return {view_of(fields[0]),         view_of(fields[1]),          view_of(fields[2]),
+          view_of(fields[3]),         nb::cast<double>(fields[4]), view_of(fields[5]),
+          nb::cast<double>(fields[6])};
+}
+
 // If the call would gain from scratch memory and has none, it only returns how much.
 int64_t linear(nb::handle x, const onchip_weight& w, nb::handle bias, const nb::tuple& fused,
                nb::handle out, int32_t split_k, bool batch_invariant, bool overlap,
                uintptr_t stream, uintptr_t scratch, int64_t scratch_bytes) {
   const onchip_linear_options options{split_k, batch_invariant ? 1 : 0, overlap ? 0 : 1,
                                       0,       address_of(scratch),     scratch_bytes};
-  const View x_view(x);
-  const View bias_view(bias);
-  const View out_view(out);
-  const LinearFusionViews fusions(fused);
+  const onchip_tensor* x_view = view_of(x);
+  const onchip_tensor* bias_view = view_of(bias);
+  const onchip_tensor* out_view = view_of(out);
+  const onchip_linear_fusions fusions = linear_fusions(fused);
   int64_t wanted = 0;
   call([&] {
     if (scratch_bytes == 0) {
-      const onchip_status status = onchip_fused_linear_scratch(x_view.get(), &w, fusions.get(),
-                                                               out_view.get(), &options, &wanted);
+      const onchip_status status =
+          onchip_fused_linear_scratch(x_view, &w, &fusions, out_view, &options, &wanted);
       if (status != ONCHIP_OK || wanted > 0) return status;
     }
-    return onchip_fused_linear(x_view.get(), &w, bias_view.get(), fusions.get(), out_view.get(),
-                               &options, address_of(stream));
+    return onchip_fused_linear(x_view, &w, bias_view, &fusions, out_view, &options,
+                               address_of(stream));
   });
   return wanted;
 }
 
 void reference_linear(nb::handle x, const Plain& w, nb::handle bias, const nb::tuple& fused,
                       nb::handle out) {
-  call(onchip_reference_fused_linear, View(x).get(), w.handle.get(), View(bias).get(),
-       LinearFusionViews(fused).get(), View(out).get());
+  const onchip_linear_fusions fusions = linear_fusions(fused);
+  call(onchip_reference_fused_linear, view_of(x), w.handle.get(), view_of(bias), &fusions,
+       view_of(out));
 }
 
 // (scale, softcap, causal, window, overlap)
@@ -56,8 +69,7 @@ onchip_score_options score_options(nb::handle fields) {
 void softmax(nb::handle x, int32_t dim, nb::handle mask, nb::handle out, nb::handle fields,
              uintptr_t stream) {
   const onchip_score_options options = score_options(fields);
-  call(onchip_softmax, View(x).get(), dim, View(mask).get(), View(out).get(), &options,
-       address_of(stream));
+  call(onchip_softmax, view_of(x), dim, view_of(mask), view_of(out), &options, address_of(stream));
 }
 
 #ifdef ONCHIP_WITH_CUDA
@@ -76,7 +88,7 @@ int score_visits(int device, int heads, int tokens, int dim) {
 
 int64_t key_scores_scratch(nb::handle q) {
   int64_t num_bytes = 0;
-  call(onchip_attention_key_scores_scratch, View(q).get(), &num_bytes);
+  call(onchip_attention_key_scores_scratch, view_of(q), &num_bytes);
   return num_bytes;
 }
 
@@ -88,17 +100,17 @@ void attention_probs(nb::handle q, nb::handle k, nb::handle mask, nb::handle out
   options.scratch = address_of(scratch);
   options.scratch_bytes = scratch_bytes;
   if (reduce == 0) {
-    call(onchip_attention_probs, View(q).get(), View(k).get(), View(mask).get(), View(out).get(),
-         &options, address_of(stream));
+    call(onchip_attention_probs, view_of(q), view_of(k), view_of(mask), view_of(out), &options,
+         address_of(stream));
   } else {
-    call(onchip_attention_key_scores, View(q).get(), View(k).get(), View(mask).get(),
-         View(out).get(), reduce, &options, address_of(stream));
+    call(onchip_attention_key_scores, view_of(q), view_of(k), view_of(mask), view_of(out), reduce,
+         &options, address_of(stream));
   }
 }
 
 int64_t attention_scratch(nb::handle q, nb::handle v) {
   int64_t num_bytes = 0;
-  call(onchip_attention_scratch, View(q).get(), View(v).get(), &num_bytes);
+  call(onchip_attention_scratch, view_of(q), view_of(v), &num_bytes);
   return num_bytes;
 }
 
@@ -108,15 +120,14 @@ void attention(bool paged, const nb::tuple& views, nb::handle fields, uintptr_t 
   onchip_score_options options = score_options(fields);
   options.scratch = address_of(scratch);
   options.scratch_bytes = scratch_bytes;
-  const auto at = [&](int index) { return View(views[index]); };
+  const auto at = [&](int index) { return view_of(views[index]); };
   if (!fused.empty()) {
-    return call(onchip_fused_paged_attention, at(0).get(), at(1).get(), at(2).get(), at(3).get(),
-                at(4).get(), at(5).get(), AttentionFusionViews(fused).get(), at(6).get(),
-                at(7).get(), &options, address_of(stream));
+    const onchip_attention_fusions fusions = attention_fusions(fused);
+    return call(onchip_fused_paged_attention, at(0), at(1), at(2), at(3), at(4), at(5), &fusions,
+                at(6), at(7), &options, address_of(stream));
   }
-  call(paged ? onchip_paged_attention : onchip_attention, at(0).get(), at(1).get(), at(2).get(),
-       at(3).get(), at(4).get(), at(5).get(), at(6).get(), at(7).get(), &options,
-       address_of(stream));
+  call(paged ? onchip_paged_attention : onchip_attention, at(0), at(1), at(2), at(3), at(4), at(5),
+       at(6), at(7), &options, address_of(stream));
 }
 
 std::string device_name(int device) {
@@ -137,6 +148,7 @@ void paper_softmax(uintptr_t x, uintptr_t out, int64_t rows, int64_t cols, bool 
 NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);  // a debugger that holds a frame at exit would set them off
   module.attr("version") = onchip_version();
+  bind_arrays(module);
   bind_weights(module);
   bind_decoder(module);
   module.def("device_name", device_name);

@@ -40,7 +40,7 @@ void bind_plain(nb::module_& module) {
                    })
       .def("dequantize",
            [](const Plain& plain, nb::handle out) {
-             call(onchip_plain_dequantize, plain.handle.get(), View(out).get());
+             call(onchip_plain_dequantize, plain.handle.get(), view_of(out));
            })
       .def("form",
            [](const Plain& plain) {
@@ -56,13 +56,13 @@ void bind_plain(nb::module_& module) {
           "to_compressed_tensors",
           [](const Plain& plain, nb::handle packed, nb::handle scale, nb::handle zero_point,
              nb::handle g_idx) {
-            call(onchip_plain_to_compressed_tensors, plain.handle.get(), View(packed).get(),
-                 View(scale).get(), View(zero_point).get(), View(g_idx).get());
+            call(onchip_plain_to_compressed_tensors, plain.handle.get(), view_of(packed),
+                 view_of(scale), view_of(zero_point), view_of(g_idx));
           },
           nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none())
       .def("to_gguf",
            [](const Plain& plain, nb::handle blocks) {
-             call(onchip_plain_to_gguf, plain.handle.get(), View(blocks).get());
+             call(onchip_plain_to_gguf, plain.handle.get(), view_of(blocks));
            })
       .def("describe", [](const Plain& plain, int device) {
         onchip_weight w{};
@@ -85,32 +85,32 @@ void bind_formats(nb::module_& module) {
       "from_gptq",
       [](nb::handle qweight, nb::handle qzeros, nb::handle scales, nb::handle g_idx,
          int64_t group_size, int32_t version) {
-        return make_plain(onchip_plain_from_gptq, View(qweight).get(), View(qzeros).get(),
-                          View(scales).get(), View(g_idx).get(), group_size, version);
+        return make_plain(onchip_plain_from_gptq, view_of(qweight), view_of(qzeros),
+                          view_of(scales), view_of(g_idx), group_size, version);
       },
       nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
   module.def("from_awq",
              [](nb::handle qweight, nb::handle qzeros, nb::handle scales, int64_t group_size) {
-               return make_plain(onchip_plain_from_awq, View(qweight).get(), View(qzeros).get(),
-                                 View(scales).get(), group_size);
+               return make_plain(onchip_plain_from_awq, view_of(qweight), view_of(qzeros),
+                                 view_of(scales), group_size);
              });
   module.def(
       "from_compressed_tensors",
       [](nb::handle packed, nb::handle scale, nb::handle zero_point, nb::handle g_idx,
          std::optional<std::array<int64_t, 2>> shape, int64_t group_size) {
-        return make_plain(onchip_plain_from_compressed_tensors, View(packed).get(),
-                          View(scale).get(), View(zero_point).get(), View(g_idx).get(),
-                          shape ? shape->data() : nullptr, group_size);
+        return make_plain(onchip_plain_from_compressed_tensors, view_of(packed), view_of(scale),
+                          view_of(zero_point), view_of(g_idx), shape ? shape->data() : nullptr,
+                          group_size);
       },
       nb::arg(), nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg());
   module.def("from_gguf", [](nb::handle blocks, int32_t type, int64_t n, int64_t k) {
-    return make_plain(onchip_plain_from_gguf, View(blocks).get(), type, n, k);
+    return make_plain(onchip_plain_from_gguf, view_of(blocks), type, n, k);
   });
   module.def("gguf_dequantize", [](nb::handle blocks, int32_t type, nb::handle out) {
-    call(onchip_gguf_dequantize, View(blocks).get(), type, View(out).get());
+    call(onchip_gguf_dequantize, view_of(blocks), type, view_of(out));
   });
   module.def("quantize", [](nb::handle dense, int64_t group_size, bool symmetric) {
-    return make_plain(onchip_plain_quantize, View(dense).get(), group_size, symmetric ? 1 : 0);
+    return make_plain(onchip_plain_quantize, view_of(dense), group_size, symmetric ? 1 : 0);
   });
 }
 

@@ -38,7 +38,7 @@ class Batch:
         num_pages = int(table.max()) + 1
         self._cache_bytes = num_pages * model.core.page_bytes(_PAGE_SLOTS)
         memory, self._cache_address = _devices.allocate(self.device, self._cache_bytes)
-        first = self._cache_address - view("Decoder", "the cache", memory)[0]
+        first = self._cache_address - view("Decoder", "the cache", memory).address
         self.cache = memory[first : first + self._cache_bytes].reshape(num_pages, -1)
         self._scratch_bytes = 0
         self._table = self._placed(table)

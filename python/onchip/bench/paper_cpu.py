@@ -12,13 +12,13 @@ _OP = "the paper's softmax"
 
 
 def _address(name: str, array: Array) -> int:
-    address, _, device, shape, _ = view(_OP, name, array)
+    matrix = view(_OP, name, array)
     if (dtype := dtype_name(array.dtype)) != "float32":
         raise TypeError(f"{_OP}: {name} is {dtype}; pass float32")
     contiguous = array.is_contiguous() if is_tensor(array) else array.flags.c_contiguous
-    if device != CPU or len(shape) != 2 or not contiguous:
+    if matrix.device != CPU or matrix.ndim != 2 or not contiguous:
         raise ValueError(f"{_OP}: {name} is no contiguous matrix on the CPU; pass one")
-    return address
+    return matrix.address
 
 
 def _softmax(cached: bool, x: Array, *, out: Array) -> Array:

@@ -66,6 +66,20 @@ TEST_F(CApi, ScratchIsOptionalButChecked) {
   EXPECT_THAT(outputs, Each(-1));
 }
 
+TEST_F(CApi, RefusesSizesAndStridesThatNoMemoryHolds) {
+  x.strides[0] = int64_t{1} << 62;
+  expect_refusal(ONCHIP_INVALID_VALUE, "no memory can hold");
+  x = view(inputs.data(), {int64_t{1} << 32, int64_t{1} << 32, 4});
+  expect_refusal(ONCHIP_INVALID_VALUE, "no memory can hold");
+}
+
+TEST_F(CApi, RefusesARopeWhoseFrequenciesWouldBeInfinite) {
+  const onchip_rope rope{1e4, 1e-42, 0, 0, 0, ONCHIP_ROPE_LINEAR, 0};
+  EXPECT_EQ(onchip_rope_frequencies(&rope, &y), ONCHIP_INVALID_VALUE);
+  EXPECT_THAT(onchip_last_error(), HasSubstr("factor is 1e-42"));
+  EXPECT_THAT(outputs, Each(-1));
+}
+
 TEST_F(CApi, MultipliesAndUnpacks) {
   EXPECT_EQ(w.settled, 1);
   ASSERT_EQ(linear(), ONCHIP_OK);
