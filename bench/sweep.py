@@ -203,7 +203,7 @@ MAKERS = {
 
 
 def binding_call(call: timing.Call) -> timing.Call:
-    """It keeps the result alive, as it writes there again."""
+    """It keeps the result alive, as it writes there again. PyTorch keeps the scratch memory."""
     spies = {name: mock.Mock(wraps=getattr(_core, name)) for name in BINDINGS}
     with mock.patch.multiple(_core, **spies):
         result = call()
@@ -243,15 +243,18 @@ def peer_us(calls: Callable[[], list[timing.Call]], device: str) -> float | None
 def measure(point: Point, device: str, compiles: bool) -> report.Row:
     calls = rotated(point.inputs, point.ours, device)
     row = {"eager": eager_us(calls, device)}
-    row["C"] = eager_us([binding_call(call) for call in calls[:128]], device)
+    result_bytes = calls[0]().nbytes
+    kept = calls[: min(128, 2**30 // result_bytes + 1)]
+    row["C"] = eager_us([binding_call(call) for call in kept], device)
     if device != "cpu":
         row["graph"] = timing.time_us([calls], device)
     if compiles and point.traced is not None:
         torch.compiler.reset()
         compiled = torch.compile(lambda *inputs: point.traced(*inputs), dynamic=False)
         row["compiled"] = eager_us(rotated(point.inputs, compiled, device), device)
-    num_bytes = sum(each.nbytes for each in (*point.inputs, calls[0]()))
+    num_bytes = result_bytes + sum(each.nbytes for each in point.inputs)
     times = {name: us for name, each in point.peers.items() if (us := peer_us(each, device))}
+    times = times or {"none": math.inf}
     best = min(times, key=times.__getitem__)
     limits = num_bytes / timing.read_bytes_per_us(device), point.flops / flops_per_us(device)
     gap = row.get("graph", row["eager"]) / times[best]

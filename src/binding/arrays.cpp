@@ -61,10 +61,12 @@ class ImportedClass {
   nb::handle class_;
 };
 
+// A dict from the dtypes seen so far to their onchip_dtype.
+nb::handle known_dtypes;
+
 int32_t dtype_of(const Argument& argument) {
-  static const nb::handle known = nb::dict().release();
   const nb::object dtype = attribute(argument.array, [] { return "dtype"; });
-  if (const nb::handle code = PyDict_GetItem(known.ptr(), dtype.ptr()); code.is_valid()) {
+  if (const nb::handle code = PyDict_GetItem(known_dtypes.ptr(), dtype.ptr()); code.is_valid()) {
     return nb::cast<int32_t>(code);
   }
   // Packed words are unsigned whatever their array says.
@@ -78,7 +80,7 @@ int32_t dtype_of(const Argument& argument) {
     argument.refuse(PyExc_TypeError, " is ", name, "; onchip takes float16, bfloat16 or float32 ",
                     "values, int32 codes and bool masks");
   }
-  known[dtype] = codes.at(name);
+  known_dtypes[dtype] = codes.at(name);
   return codes.at(name);
 }
 
@@ -143,6 +145,7 @@ onchip_tensor view(nb::handle op, nb::handle name, nb::handle array) {
 }  // namespace
 
 void bind_arrays(nb::module_& module) {
+  known_dtypes = nb::dict().release();
   nb::class_<onchip_tensor>(module, "View")
       .def_ro("ndim", &onchip_tensor::ndim)
       .def_prop_ro("address",

@@ -36,7 +36,11 @@ inline Tensor from_c(const onchip_tensor& view) {
   tensor.shape.rank = view.ndim;
   const int rank = std::clamp(view.ndim, 0, kMaxRank);
   std::copy_n(view.shape, rank, tensor.shape.sizes.begin());
-  std::copy_n(view.strides, rank, tensor.strides.begin());
+  for (int dim = 0; dim < rank; ++dim) {
+    // A stride that is never taken may hold anything, but is still multiplied.
+    const bool is_vast = view.strides[dim] != static_cast<int32_t>(view.strides[dim]);
+    tensor.strides[dim] = is_vast && view.shape[dim] == 1 ? 0 : view.strides[dim];
+  }
   return tensor;
 }
 

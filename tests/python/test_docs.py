@@ -169,7 +169,7 @@ def test_signatures_are_the_functions_own():
             eval(f"lambda {arguments.removesuffix(', ...')}: 0".replace("\n", ""))
         ).parameters
         actual = inspect.signature(eval(name)).parameters
-        assert stated
+        assert list(stated) == [each for each in actual if each in stated]
         for each in stated.values():
             assert (each.kind, each.default) == (actual[each.name].kind, actual[each.name].default)
 

@@ -35,7 +35,7 @@ def layer_of(path):
 
 def faults_of(path, text):
     layer = layer_of(path)
-    for name in re.findall(r'#include "(.*)"', text):
+    for name in re.findall(r'#include ["<](?:\.\./)*(.*h)[">]', text):
         if layer_of(name) not in (None, layer, *BELOW[layer].split()):
             yield name
     if not layer.startswith("cuda") or layer in ("cuda/layout", "cuda/plan"):

@@ -71,7 +71,7 @@ def test_offsets_past_32_bits(device, name):
 def test_many_calls_on_two_threads_give_the_same_bits(device):
     calls = list(calls_of(device).values())
     expected = [function(*arrays) for function, arrays in calls]
-    num_rounds = int(os.environ.get("ONCHIP_TEST_CALLS", 2000)) // (2 * len(calls))
+    num_rounds = int(os.environ.get("ONCHIP_TEST_CALLS", 2000)) // (2 * len(calls)) + 1
 
     def count_changes(_):
         changes = 0

@@ -71,6 +71,10 @@ TEST_F(CApi, RefusesSizesAndStridesThatNoMemoryHolds) {
   expect_refusal(ONCHIP_INVALID_VALUE, "no memory can hold");
   x = view(inputs.data(), {int64_t{1} << 32, int64_t{1} << 32, 4});
   expect_refusal(ONCHIP_INVALID_VALUE, "no memory can hold");
+  x = view(inputs.data(), {1, 4});
+  y = view(outputs.data(), {1, 2});
+  x.strides[0] = y.strides[0] = INT64_MIN;  // never taken
+  EXPECT_EQ(linear(), ONCHIP_OK);
 }
 
 TEST_F(CApi, RefusesARopeWhoseFrequenciesWouldBeInfinite) {
