@@ -171,8 +171,12 @@ def test_paged_attention(backend, dtype, queries, rotated, left_out):
         )
         for b, i in np.argwhere(positions >= 0):
             after[table[b, positions[b, i] // 5], :, :, positions[b, i] % 5] = new[b, :, :, i]
-    pages, new_q = backend.array(after, dtype), prepared(q, "q_norm", positions, options)
-    plain = backend.array(new_q, dtype), pages[:, 0], pages[:, 1], *inputs[3:]
+    # PyTorch would round to float16 by way of float32, and so twice.
+    pages, new_q = (
+        backend.array(each.astype(dtype) if dtype == "float16" else each, dtype)
+        for each in (after, prepared(q, "q_norm", positions, options))
+    )
+    plain = new_q, pages[:, 0], pages[:, 1], *inputs[3:]
 
     reference = onchip.reference.paged_attention(*inputs, **options, window=20)
     assert_equal(cache, before)

@@ -87,6 +87,7 @@ class RandomProblem {
     AttendProblem exact = problem([](auto& twin) { return twin.on_host(); });
     exact.out = out_.exact();
     exact.lse = lse_.exact();
+    if (fused) lse_slack_ = std::max(10.0, 2 * cost_of_ties(exact) / tolerance(DType::kFloat32));
     reference::fused_attention(exact);
   }
 
@@ -104,8 +105,7 @@ class RandomProblem {
     for (const Twin& cache : old_cache_) cache.upload();
     require(cuda::launch_plan(call, plan, gpu_info()));
     EXPECT_TRUE(out_.matches_exact(2)) << call.q.shape << ' ' << call.v.shape;
-    // An element of a rotated head may round the other way.
-    EXPECT_TRUE(lse_.matches_exact(fused_ ? 10 : 1)) << "in the LSE";
+    EXPECT_TRUE(lse_.matches_exact(lse_slack_)) << "in the LSE";
     EXPECT_TRUE(!fused_ || (k_.copies_agree() && v_.copies_agree()));
   }
 
@@ -118,6 +118,26 @@ class RandomProblem {
     if (sequences_ == Sequences::kPacked) call.packed = {view(indices_[0]), view(indices_[1])};
     if (fusions_) call.fusions = fusions_->seen_by(view);
     return call;
+  }
+
+  // An element of a rotated head that lies near a tie may round the other way in fp32. This is
+  // how far the reference's own LSE moves when the heads are scaled by a few such errors.
+  static double cost_of_ties(const AttendProblem& exact) {
+    const auto lse_with = [&](double nudge) {
+      AttendProblem nudged = exact;
+      nudged.fusions.rope_factor *= 1 + nudge;
+      nudged.fusions.norm_eps -= nudge;
+      reference::fused_attention(nudged);
+      const int64_t rows = exact.q.shape[2];
+      HostMatrix lse{DType::kFloat64, num_matrices(*exact.lse), rows};
+      for (int64_t i = 0; i < lse.rows * rows; ++i) {
+        const double value = matrix_at(*exact.lse, i / rows).load(i % rows, 0);
+        lse.view().store(i / rows, i % rows, std::isfinite(value) ? value : 0);
+      }
+      return lse;
+    };
+    const HostMatrix plain = lse_with(0);
+    return relative_error(lse_with(2e-6), plain) + relative_error(lse_with(-2e-6), plain);
   }
 
   void add_pages() {
@@ -184,6 +204,7 @@ class RandomProblem {
   std::optional<RandomFusions> fusions_;
   std::vector<Twin> old_cache_;
   ScoreOptions options_;
+  double lse_slack_ = 1;
 };
 
 // Plans of different kinds run different code, or different paths through it.
