@@ -13,7 +13,7 @@ def new_like(x: Array, shape: tuple[int, ...], float32: bool = False) -> Array:
     if isinstance(x, np.ndarray):
         return np.empty(shape, np.float32 if float32 else x.dtype)
     if float32:
-        return x.new_empty(*shape or [()], dtype=sys.modules["torch"].float32)
+        return x.new_empty(shape, dtype=sys.modules["torch"].float32)
     return x.new_empty(*shape)
 
 
